@@ -191,7 +191,7 @@ def test_run_time_integer_exponent(a, n):
     a[0] = n**n
 
 
-@rejected("a + 1", "array")
+@rejected("a[0]", "array expression cannot be stored in one element")
 def test_arithmetic_on_an_array(a):
     a[0] = a + 1
 
@@ -222,19 +222,45 @@ def test_zero_slice_step(a):
     view = a[::0]
 
 
-@rejected("matrix[0] = 1", "element|index|loop")
-def test_assignment_to_a_row(matrix):
-    matrix[0] = 1
+@rejected("a[:]", "fewer axes")
+def test_assignment_of_a_matrix_to_a_row(a, matrix):
+    a[:] = matrix
+
+
+@rejected("a[:] *= 0.5", "gives floats")
+def test_updating_integers_with_floats(a):
+    a[:] *= 0.5
+
+
+@rejected("doubled[1]", "no store")
+def test_an_array_expression_after_a_store(a):
+    doubled = a * 2
+    a[1] = 0
+    a[0] = doubled[1]
+
+
+@rejected("enumerate(a * 2)", "no store")
+def test_a_store_in_a_loop_over_an_array_expression(a):
+    for k, doubled in enumerate(a * 2):
+        a[k + 1] = doubled
+
+
+@rejected("max(items)", "only once")
+def test_a_generator_that_is_used_twice(a):
+    items = (x * x for x in a)
+    a[0] = sum(items) + max(items)
+
+
+@rejected("sum(items)", "only once")
+def test_a_generator_from_before_a_loop(a, n):
+    items = (x * x for x in a)
+    for k in range(n):
+        a[k] = sum(items)
 
 
 @rejected("a[0] = matrix[0]", "array|view")
 def test_storing_a_view(a, matrix):
     a[0] = matrix[0]
-
-
-@rejected("files[0] = octets", "ragged|list")
-def test_replacing_an_item_of_a_list(files, octets):
-    files[0] = octets
 
 
 @rejected("TABLE[0] = 1", "table")
@@ -369,9 +395,9 @@ def test_calling_an_undecorated_function(a, n):
     a[0] = plain_function(n)
 
 
-@rejected("np.sum(a)", "sum")
+@rejected("np.median(a)", "median")
 def test_calling_numpy(a):
-    a[0] = np.sum(a)
+    a[0] = np.median(a)
 
 
 @rejected("math.factorial(n)", "factorial")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 from inbounds.frontend import annotation_checks, inlining, memory, numbers, operators, views
+from inbounds.frontend.arrays import ArrayExpression, as_value
 from inbounds.frontend.context import Context
+from inbounds.frontend.rules import METHODS
 from inbounds.frontend.tiles import members
 from inbounds.frontend.tiles.values import BlockPartition, TileGrid
 from inbounds.frontend.values import (
@@ -44,6 +48,11 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
     match owner:
         case BlockPartition() if found := members.of_partition(owner, name):
             pass
+        case View() | ArrayExpression() if rule := METHODS.get((type(owner), name)):
+            found = Builtin(functools.partial(_call_method, rule, owner))
+        case ArrayExpression():
+            shape = tuple(python_int(as_value(extent)) for extent in owner.shape)
+            found = {"shape": shape, "ndim": len(shape)}.get(name)
         case View():
             found = _of_view(cx, owner, name, subject)
         case AnyTile():
@@ -77,6 +86,10 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
         fix = "; use it on an argument made by `ib.partition`" * is_of_partition
         cx.fail(f"{describe(owner)} has no attribute `{name}` in a kernel{fix}")
     return found
+
+
+def _call_method(rule: Callable[..., Any], owner: Any, cx: Context, /, *args: Any, **keywords: Any) -> Any:
+    return cx.invoke(Builtin(rule), [owner, *args], keywords)
 
 
 def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:

@@ -25,6 +25,7 @@ from inbounds.frontend.values import Builtin, Number, StructInstance, describe, 
 from inbounds.ir.types import Record, Scalar
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
+from inbounds.language.table import Table
 
 
 def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
@@ -45,7 +46,8 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         return call(cx, method, [callee, *args], keywords)
     rule = RULES.get(callee) if callable(callee) and callee.__hash__ else None
     constants = is_static(tuple(args)) and is_static(tuple(keywords.values()))
-    if constants and _is_pure(callee):
+    reads_table = callee is not len and any(isinstance(arg, Table) for arg in args[:1]) and rule
+    if constants and _is_pure(callee) and not reads_table:
         return operators.at_compile_time(cx, callee, *args, **keywords)
     if (
         rule

@@ -15,11 +15,14 @@ from inbounds.frontend.precision import Precision
 from inbounds.frontend.values import StructInstance
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
-from inbounds.ir.ops import Opcode
+from inbounds.ir.ops import COLLECTIVES, WRITES, Opcode
 from inbounds.ir.types import Type
 from inbounds.language.function import Function
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
+
+_EFFECTS = WRITES | COLLECTIVES | {Opcode.ATOMIC_LOAD, Opcode.FENCE}
+_POINTERS = frozenset({Opcode.ELEMENT, Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE})
 
 
 class Unreachable(Exception):
@@ -42,6 +45,7 @@ class Join:
     node: ir.Construct
     jumps: list[PendingJump] = field(default_factory=list)
     first_serial: int = field(default_factory=ir.next_serial)
+    error_if_effects: CompileError | None = None  # for a loop that must not store: see `arrays.fresh`
 
 
 @dataclass(eq=False)
@@ -90,11 +94,19 @@ class Context(Builder):
         self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}
+        self.effects = 0  # how many operations so far could change what a load gives
+        self.pointers: dict[
+            ir.Value, Sequence[ir.Value]
+        ] = {}  # the operands of each, or none for new storage
 
     def emit(
         self, code: Opcode, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None
     ) -> list[ir.Value]:
         results = super().emit(code, args, types, attribute)
+        if code in _POINTERS:
+            self.pointers[results[0]] = args
+        elif code in _EFFECTS:
+            self.effects += 1
         if self.alignment.known and results:
             self.alignment.note(code, args, results[0])
         return results
@@ -143,6 +155,9 @@ class Context(Builder):
                 f"launch with `{self.program.name}[blocks, threads](...)`"
             )
         return self.program.geometry
+
+    def loops(self) -> tuple[Join, ...]:
+        return tuple(join for join in self.joins if isinstance(join.node, ir.Loop | ir.For))
 
     def forget(self, frame: CallFrame) -> None:
         for name in frame.local_names:

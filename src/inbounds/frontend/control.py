@@ -74,9 +74,12 @@ def scope(cx: Context, body: Callable[[Join], Any]) -> Any:
 
 def _resume(cx: Context, join: Join, variables: Variables) -> Any:
     cx.variables = variables
-    value = variables.pop((join, "value"))
+    return usable(cx, variables.pop((join, "value")), "this")
+
+
+def usable(cx: Context, value: Any, subject: str) -> Any:
     if isinstance(value, Unusable):
-        cx.fail(f"this {value.reason}")
+        cx.fail(f"{subject} {value.reason}")
     return value
 
 
@@ -137,10 +140,13 @@ def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callabl
     cached = LoopTypeCache(cx, statement)
     plan = cached.improve(_first_plan(before, keys))
     outer_jumps = [len(join.jumps) for join in cx.joins]
+    effects = cx.effects
     while True:
         node.carried, node.body = [], []
         with _open(cx, Join(node)) as join:
             _path(cx, join, node.body, _enter(cx, before, plan, node.carried), lambda: body(join))
+        if join.error_if_effects and cx.effects != effects:
+            raise join.error_if_effects
         paths = [before, *(pending.variables for pending in join.jumps)]
         revised = {key: merges.probed(_cover(merge, key, paths, cx.where)) for key, merge in plan.items()}
         if revised == plan:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +11,19 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import (
+    arrays,
     attributes,
     calls,
     control,
     inlining,
+    iteration,
     memory,
     numbers,
     operators,
     source,
     special_methods,
 )
+from inbounds.frontend.comprehensions import Comprehension
 from inbounds.frontend.context import CallFrame, Context
 from inbounds.frontend.formatting import FormatField, FormattedText
 from inbounds.frontend.tiles import grids, shapes
@@ -43,7 +45,6 @@ from inbounds.ir.ops import Opcode
 from inbounds.language import environment
 from inbounds.support.errors import CompileError
 
-MAX_UNROLL = 4096
 _UNASSIGNED = Unusable("is unbound here: nothing has assigned it yet")
 
 
@@ -144,46 +145,17 @@ def _named(cx: Context, node: ast.NamedExpr) -> Any:
     return value
 
 
-def items_of(cx: Context, value: Any) -> Sequence[Any]:
-    """The items of something whose length is known at compile time."""
-    if isinstance(value, tuple):
-        return value
-    if not isinstance(value, range | str | bytes):
-        cx.fail(f"expected a tuple or a constant range, not {describe(value)}")
-    if value[MAX_UNROLL:]:
-        cx.fail(f"more than {MAX_UNROLL} items cannot be unrolled; use a plain `for`")
-    return value
-
-
 def evaluate_all(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
     """Evaluates a list of expressions, expanding each `*starred` one."""
     for node in nodes:
         if isinstance(node, ast.Starred):
-            yield from items_of(cx, evaluate(cx, node.value))
+            yield from iteration.unrolled(cx, evaluate(cx, node.value))
         else:
             yield evaluate(cx, node)
 
 
-def _comprehension(cx: Context, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
-    names = frozenset(name for clause in node.generators for name in source.assigned_in(clause))
-    frame = dataclasses.replace(cx.frame, local_names=names, enclosing=cx.frame, declared={})
-
-    def expand(clauses: list[ast.comprehension], items: Any) -> Iterator[Any]:
-        for item in items_of(cx, items):
-            cx.assign(clauses[0].target, item)
-            filters = [test(cx, condition) for condition in clauses[0].ifs]
-            if not all(isinstance(holds, bool) for holds in filters):
-                cx.fail("the `if` of a comprehension must be known at compile time")
-            if all(filters) and clauses[1:]:
-                yield from expand(clauses[1:], evaluate(cx, clauses[1].iter))
-            elif all(filters):
-                yield evaluate(cx, node.elt)
-
-    outermost = evaluate(cx, node.generators[0].iter)
-    with cx.entering(frame):
-        result = tuple(expand(node.generators, outermost))
-    cx.forget(frame)
-    return result
+def _comprehension(cx: Context, node: ast.ListComp | ast.GeneratorExp) -> Any:
+    return Comprehension(cx, node, evaluate, test).value(may_defer=isinstance(node, ast.GeneratorExp))
 
 
 def _subscript_item(cx: Context, node: ast.expr) -> Any:
@@ -251,6 +223,8 @@ def _subscript(cx: Context, node: ast.Subscript) -> Any:
         return grids.read(cx, grids.narrow(cx, owner, subscript_items(cx, node.slice), subject))
     if isinstance(owner, AnyTile):
         return shapes.subscript(cx, owner, subscript_items(cx, node.slice))
+    if isinstance(owner, arrays.ArrayExpression):
+        return arrays.subscript(cx, owner, subscript_items(cx, node.slice), subject)
     if isinstance(owner, np.ndarray):
         cx.fail(
             f"`{subject}` is a NumPy array from outside; pass it as an argument, or wrap it in `ib.table`"
@@ -292,7 +266,12 @@ def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) ->
 
 
 def _call(cx: Context, node: ast.Call) -> Any:
-    callee, args = evaluate(cx, node.func), list(evaluate_all(cx, node.args))
+    callee = evaluate(cx, node.func)
+    match node.args:  # A list that is reduced at once need not exist, so it may have any length.
+        case [ast.ListComp() as items, *rest] if any(callee is each for each in (sum, min, max, any, all)):
+            args = [Comprehension(cx, items, evaluate, test).value(may_defer=True), *evaluate_all(cx, rest)]
+        case _:
+            args = list(evaluate_all(cx, node.args))
     if any(keyword.arg is None for keyword in node.keywords):
         cx.fail("`**` arguments are not supported in a kernel")
     keywords = {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}

@@ -10,7 +10,16 @@ from typing import Any
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.specs import ArraySpec
-from inbounds.frontend.values import AnyTile, Number, Ragged, RecordReference, StructInstance, View, describe
+from inbounds.frontend.values import (
+    AnyTile,
+    Deferred,
+    Number,
+    Ragged,
+    RecordReference,
+    StructInstance,
+    View,
+    describe,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
@@ -145,11 +154,11 @@ def read(cx: Context, place: View) -> Any:
 def write(cx: Context, place: View, value: Any) -> None:
     """Stores a number or a record in one element, whose address has been checked."""
     if place.shape:
-        cx.fail("a whole row or slice cannot be assigned; store its elements in a loop")
+        cx.fail(f"cannot store {describe(value)} in {describe(place)}")
     if isinstance(value, AnyTile):
         cx.fail("a tile is stored through `ib.tiles(array, shape)[i, j] = tile`, or a piece's `store`")
-    if isinstance(value, View | Ragged | Table):
-        cx.fail("a view cannot be stored in an array; store an index instead")
+    if isinstance(value, View | Ragged | Table | Deferred):
+        cx.fail(f"{describe(value)} cannot be stored in one element of an array")
     if not isinstance(place.element, Record):
         cx.emit(Opcode.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
         return

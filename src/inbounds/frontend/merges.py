@@ -18,6 +18,7 @@ from inbounds.frontend.values import (
     RUN_TIME,
     AnyTile,
     Builtin,
+    Deferred,
     FloatKind,
     Number,
     Ragged,
@@ -232,6 +233,8 @@ def for_exit(merge: MergeShape, first_serial: int) -> MergeShape:
         parts = value.value, getattr(value, "is_f32", None)
         inside = any(part and part.serial > first_serial and not isinstance(part, ir.Const) for part in parts)
         return _opened(value, merge.variables) if inside else merge
+    if isinstance(value, Deferred) and value.serial > first_serial:
+        return Unusable(f"is {describe(value)} from a loop or branch; write it where it is used")
     if isinstance(value, Builtin):
         owner = Fixed(value.owner, merge.variables)
         return merge if for_exit(owner, first_serial) is owner else _LOST_OWNER

@@ -272,6 +272,8 @@ def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
         items = [compare(cx, ast.Eq, a, b) for a, b in zip(left, right, strict=False)]
         equal = combine(cx, ast.BitAnd, [len(left) == len(right), *items])
         return equal if code is Opcode.EQ else unary(cx, ast.Not, equal)
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        return _compare_tuples(cx, kind, left, right)
     if not (is_number(left) and is_number(right)):
         cx.fail(f"cannot compare {describe(left)} with {describe(right)}")
     return Number(_compare_numbers(cx, code, *((right, left) if swapped else (left, right))))
@@ -289,6 +291,15 @@ def _compare_by_methods(cx: Context, kind: type, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
+def _compare_tuples(cx: Context, kind: type, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+    """Orders tuples by their first items that differ, or else by their lengths."""
+    result = compare(cx, kind, len(left), len(right))
+    for a, b in reversed([*zip(left, right, strict=False)]):
+        cases = compare(cx, ast.Eq, a, b), result, compare(cx, kind, a, b)
+        result = Number(cx.select(*(numbers.condition(cx, case) for case in cases)))
+    return known(result)
+
+
 def combine(cx: Context, kind: type, conditions: list[Any]) -> Any:
     """The conjunction (`ast.BitAnd`) or disjunction (`ast.BitOr`) of conditions that are all evaluated."""
     values = [Number(numbers.condition(cx, condition)) for condition in conditions]
@@ -302,7 +313,7 @@ def _contains(cx: Context, container: Any, item: Any) -> Any:
         return known(Number(numbers.condition(cx, cx.invoke(method, [container, item], {}))))
     if is_static(container) and is_static(known(item)) and not isinstance(container, np.ndarray):
         return at_compile_time(cx, operator.contains, container, known(item))
-    cx.fail(f"`in` needs a tuple, not {describe(container)}")
+    cx.fail(f"`in` needs a tuple, a range or an array, not {describe(container)}")
 
 
 def _compare_numbers(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Value:

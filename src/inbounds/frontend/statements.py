@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from inbounds.frontend import (
     annotation_checks,
+    array_stores,
     attributes,
     control,
     expressions,
     formatting,
     inlining,
+    iteration,
     memory,
     numbers,
     operators,
@@ -21,21 +23,18 @@ from inbounds.frontend import (
     special_methods,
 )
 from inbounds.frontend.context import Context, Join
-from inbounds.frontend.tiles import grids, pipelines
-from inbounds.frontend.tiles.values import Pipeline, TileGrid
+from inbounds.frontend.tiles import grids
+from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
     Number,
-    Ragged,
-    RunTimeRange,
     StructInstance,
     View,
     describe,
-    python_int,
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import UPDATE, Opcode
-from inbounds.ir.types import boolean, i64, u64
+from inbounds.ir.types import boolean, u64
 from inbounds.language import environment
 from inbounds.language.struct import scalar_named
 from inbounds.support.errors import CompileError
@@ -68,14 +67,16 @@ def assign(cx: Context, target: ast.expr, value: Any) -> None:
                     value = annotation_checks.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
                 cx.variables[cx.frame, name] = value
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                _unpack(cx, targets, list(expressions.items_of(cx, value)))
+                _unpack(cx, targets, value)
             case ast.Attribute():
                 attributes.assign(cx, expressions.evaluate(cx, target.value), target.attr, value)
             case ast.Subscript():
                 _write(cx, _destination(cx, target), value)
 
 
-def _unpack(cx: Context, targets: list[ast.expr], items: list[Any]) -> None:
+def _unpack(cx: Context, targets: list[ast.expr], value: Any) -> None:
+    has_star = any(isinstance(target, ast.Starred) for target in targets)
+    items = list(iteration.unrolled(cx, value) if has_star else iteration.unpacked(cx, value, len(targets)))
     for position, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
             gathered = slice(position, position + len(items) - len(targets) + 1)
@@ -107,7 +108,7 @@ def _write(cx: Context, place: View | TileGrid | _Item, value: Any) -> None:
     elif isinstance(place, TileGrid):
         grids.write(cx, place, value)
     else:
-        memory.write(cx, place, value)
+        array_stores.store(cx, place, value)
 
 
 def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid | _Item:
@@ -199,7 +200,7 @@ def _if(cx: Context, node: ast.If) -> None:
 
 def _iteration(cx: Context, node: ast.For | ast.While, exit: Join, item: Any, next_iteration: Join) -> None:
     if isinstance(node, ast.For):
-        assign(cx, node.target, item() if isinstance(item, functools.partial) else item)
+        assign(cx, node.target, item)
     cx.frame.loops.append((exit, next_iteration))
     try:
         run(cx, node.body)
@@ -213,13 +214,13 @@ def _while(cx: Context, node: ast.While) -> None:
             run(cx, node.orelse)
             control.jump(cx, exit)
 
-        def iteration(next_iteration: Join) -> None:
+        def step(next_iteration: Join) -> None:
             holds = expressions.test(cx, node.test)
             with cx.at(node.test):
                 control.branch(cx, holds, lambda: None, finish)
             _iteration(cx, node, exit, None, next_iteration)
 
-        control.loop(cx, ir.Loop([], [], cx.where), node, iteration)
+        control.loop(cx, ir.Loop([], [], cx.where), node, step)
 
     control.scope(cx, whole)
 
@@ -228,64 +229,16 @@ def _for(cx: Context, node: ast.For) -> None:
     over = memory.as_view(cx, expressions.evaluate(cx, node.iter))
 
     def whole(exit: Join) -> None:
+        visit = functools.partial(_iteration, cx, node, exit)
         if isinstance(over, tuple):
             for item in over:
-                control.scope(cx, functools.partial(_iteration, cx, node, exit, item))
+                control.scope(cx, functools.partial(visit, item))
         else:
             with cx.at(node.iter):
-                bounds, item_at = _range_and_items(cx, over, source.text_of(node.iter))
-                loop = ir.For(bounds, [], cx.where, ir.Value(i64))
-                iteration = functools.partial(
-                    _iteration, cx, node, exit, functools.partial(item_at, loop.index)
-                )
-                control.loop(cx, loop, node, iteration)
+                iteration.each(cx, over, node, visit, source.text_of(node.iter))
         run(cx, node.orelse)
 
     control.scope(cx, whole)
-
-
-def _range_and_items(
-    cx: Context, over: Any, subject: str
-) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
-    """The range that a loop counts through, and the item for each index."""
-    zero, one = memory.int64(0), memory.int64(1)
-    if isinstance(over, range):
-        if not all(map(i64.holds, (over.start, over.stop, over.step))):
-            cx.fail("the bounds of a range must fit in 64 bits")
-        return [memory.int64(bound) for bound in (over.start, over.stop, over.step)], python_int
-    if isinstance(over, RunTimeRange) and not over.backwards:
-        return [over.start, over.stop, over.step], python_int
-    if isinstance(over, RunTimeRange):
-        return _reversed(cx, over)
-    if isinstance(over, TileGrid):
-        return grids.range_and_items(cx, over)
-    if isinstance(over, Pipeline):
-        ring = pipelines.PipelineRing(cx, over)
-        return [zero, ring.trip_count, one], ring.begin
-    if isinstance(over, Ragged):
-        return [zero, over.count, one], lambda i: memory.ragged_item(cx, over, Number(i), subject)
-    if isinstance(over, View) and over.shape:
-        return [zero, over.shape[0], one], lambda i: memory.read(
-            cx, memory.narrow(cx, over, [Number(i)], subject)
-        )
-    cx.fail(f"a `for` runs over a range, an array or a tuple, not {describe(over)}")
-
-
-def _reversed(cx: Context, over: RunTimeRange) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
-    """The bounds and items of a reversed range. It counts down from past the last item, so no bound wraps."""
-    if isinstance(over.step, ir.Const) and over.step.value == 1:
-        return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
-    upwards = cx.op(Opcode.LT, 0, over.step)
-    low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
-    distance = cx.cast(cx.op(Opcode.SUB, cx.op(Opcode.SUB, high, low), 1), u64)
-    stride = cx.cast(cx.select(upwards, over.step, cx.op(Opcode.SUB, 0, over.step)), u64)
-    last = cx.cast(cx.op(Opcode.MIN, cx.op(Opcode.FLOORDIV, distance, stride), i64.max), i64)
-    bounds = [
-        cx.select(cx.op(Opcode.LT, low, high), last, memory.int64(-1)),
-        memory.int64(-1),
-        memory.int64(-1),
-    ]
-    return bounds, lambda i: python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, i, over.step)))
 
 
 def _return(cx: Context, value: Any) -> NoReturn:

@@ -140,6 +140,15 @@ class DescribedValue:
         raise NotImplementedError
 
 
+@dataclass(frozen=True, eq=False)
+class Deferred(DescribedValue):
+    """A value whose code is translated where it is used. It cannot leave the construct that made it."""
+
+    loops: tuple[Any, ...]
+    """The loops that were open when it was made."""
+    serial: int = field(default_factory=ir.next_serial, init=False)
+
+
 Extents = tuple[tuple[ir.Value, ...], ...]
 
 

@@ -262,6 +262,8 @@ class Program:
     # What each `print` writes. If there are any, the parameter after the arguments points to LOG_WORDS
     # zeroed words: the count of words asked for, then each line's template, from 1, and its values.
     prints: list[Template] = field(default_factory=list)
+    # Each pair of arguments of which a slice of the first is assigned from the second. They may not overlap.
+    copies: set[tuple[Parameter, Parameter]] = field(default_factory=set)
     partitioned: set[Value] = field(default_factory=set)  # The arguments made by `ib.partition`.
     # The numbers that tiles are reduced to, and the atomics that are not applied to a tile's elements.
     reduced: set[Value] = field(default_factory=set)

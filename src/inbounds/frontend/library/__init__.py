@@ -5,13 +5,16 @@ Importing this package registers all of them in `frontend.rules.RULES`.
 
 from inbounds.frontend.library import (
     arithmetic,
+    array_operators,
     classes,
     collective_reductions,
     collectives,
     debugging,
     identity,
+    numpy_functions,
     operands,
     printing,
+    reductions,
     requirements,
     sequences,
     storage,
@@ -20,13 +23,16 @@ from inbounds.frontend.library import (
 
 __all__ = [
     "arithmetic",
+    "array_operators",
     "classes",
     "collective_reductions",
     "collectives",
     "debugging",
     "identity",
+    "numpy_functions",
     "operands",
     "printing",
+    "reductions",
     "requirements",
     "sequences",
     "storage",

@@ -13,7 +13,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, is_float, is_weak
 from inbounds.frontend.operators import binary, float_operation
 from inbounds.frontend.rules import ELEMENTWISE, RULES, implements
-from inbounds.frontend.values import FloatKind, Number, Weak, describe, is_static, python_int
+from inbounds.frontend.values import FloatKind, Number, Weak, is_static, python_int
 from inbounds.ir.ops import MATH_FUNCTIONS, Opcode
 from inbounds.ir.types import Scalar, boolean, f32, f64, i32, i64, u32
 from inbounds.language import bits
@@ -55,18 +55,15 @@ def _bool(cx: Context, value: Any, /) -> Number:
 def _abs(cx: Context, value: Any, /) -> Any:
     if is_float(value):
         return float_operation(cx, Opcode.MATH, value, attribute="fabs")
-    return _extreme(Opcode.MAX, cx, value, binary(cx, ast.Sub, 0, value) if _is_signed(value) else value)
+    return extreme(Opcode.MAX, cx, value, binary(cx, ast.Sub, 0, value) if _is_signed(value) else value)
 
 
 def _is_signed(value: Any) -> bool:
     return numbers.type_of(value).is_signed
 
 
-def _extreme(code: Opcode, cx: Context, /, *values: Any) -> Any:
-    if len(values) == 1:
-        if not isinstance(values[0], tuple) or not values[0]:
-            cx.fail(f"expected several numbers or a tuple of them, not {describe(values[0])}")
-        values = values[0]
+def extreme(code: Opcode, cx: Context, /, *values: Any) -> Any:
+    """The `min` or `max` of some numbers."""
     if is_static(values):
         return operators.at_compile_time(cx, min if code is Opcode.MIN else max, values)
     if any(map(is_float, values)):
@@ -81,10 +78,6 @@ def _float_extreme(cx: Context, code: Opcode, best: Any, other: Any) -> Any:
     """`min` or `max` of two floats by Python's rule, so that NaN and signed zero agree on all devices."""
     better = float_operation(cx, Opcode.LT, *((other, best) if code is Opcode.MIN else (best, other)))
     return promotion.choose(cx, better.value, other, best)
-
-
-RULES[min] = functools.partial(_extreme, Opcode.MIN)
-RULES[max] = functools.partial(_extreme, Opcode.MAX)
 
 
 @implements(divmod)

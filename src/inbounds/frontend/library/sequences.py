@@ -7,10 +7,12 @@ import dataclasses
 import functools
 from typing import Any
 
-from inbounds.frontend import expressions, memory, numbers, operators
+import numpy as np
+
+from inbounds.frontend import arrays, iteration, memory, numbers, operators
 from inbounds.frontend.context import Context
-from inbounds.frontend.rules import RULES, implements
-from inbounds.frontend.tiles import grids
+from inbounds.frontend.iteration import Indexed, Iterator
+from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import Ragged, RunTimeRange, View, describe, is_static, known, python_int
 from inbounds.ir import nodes as ir
@@ -23,13 +25,9 @@ from inbounds.language import control
 def _len(cx: Context, value: Any, /) -> Any:
     if isinstance(value, tuple):
         return len(value)
-    if isinstance(value, Ragged):
-        return python_int(value.count)
-    if isinstance(value, TileGrid):
-        return python_int(grids.counts(cx, value)[0])
-    if not (isinstance(value, View) and value.shape):
+    if not (arrays.is_array(value) or isinstance(value, Ragged | RunTimeRange | TileGrid)):
         cx.fail(f"{describe(value)} has no length")
-    return python_int(value.shape[0])
+    return python_int(iteration.indexed(cx, value).count)
 
 
 @implements(range)
@@ -52,12 +50,14 @@ def _reversed(cx: Context, items: Any, /) -> Any:
         return dataclasses.replace(items, backwards=not items.backwards)
     if isinstance(items, View):
         return memory.narrow(cx, items, [slice(None, None, -1)], "the array")
+    if isinstance(items, Ragged | TileGrid | arrays.ArrayExpression):
+        return Iterator(cx.loops(), "a `reversed`", iteration.backwards(cx, iteration.indexed(cx, items)))
     return items[::-1] if isinstance(items, range) else _tuple(cx, items)[::-1]
 
 
 @implements(tuple, list)
 def _tuple(cx: Context, items: Any = (), /) -> tuple[Any, ...]:
-    return tuple(expressions.items_of(cx, items))
+    return tuple(iteration.unrolled(cx, items))
 
 
 @implements(control.unroll)
@@ -69,19 +69,59 @@ def _unroll(cx: Context, items: Any) -> tuple[Any, ...]:
 
 @implements(zip)
 def _zip(cx: Context, *sequences: Any, strict: Any = False) -> Any:
-    columns = [_tuple(cx, items) for items in sequences]
-    return operators.at_compile_time(cx, lambda: tuple(zip(*columns, strict=strict)))
+    if all(map(iteration.is_unrolled, sequences)):
+        return operators.at_compile_time(cx, lambda: tuple(zip(*sequences, strict=strict)))
+    columns = [iteration.indexed(cx, items) for items in sequences]
+    if numbers.constant_integer(cx, strict, "`strict`"):
+        for column in columns[1:]:
+            arrays.require_equal(cx, columns[0].count, column.count, "a strict `zip` has lengths {} and {}")
+    count = functools.reduce(functools.partial(cx.op, Opcode.MIN), (column.count for column in columns))
+    most = min((column.most for column in columns if column.most is not None), default=None)
+    items = Indexed(count, lambda index: tuple(column.item(index) for column in columns), most)
+    return Iterator(cx.loops(), "a `zip` of run-time length", items)
 
 
 @implements(enumerate)
-def _enumerate(cx: Context, items: Any, start: Any = 0) -> Any:
-    return tuple(enumerate(_tuple(cx, items), numbers.constant_integer(cx, start, "`start`")))
+def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
+    first = known(start)
+    if not isinstance(first, int):
+        first = python_int(cx.cast(numbers.integer(cx, start, "`start`"), i64))
+
+    def numbered(index: arrays.Extent, item: Any) -> tuple[Any, Any]:
+        return operators.binary(
+            cx, ast.Add, index if isinstance(index, int) else python_int(index), first
+        ), item
+
+    if iteration.is_unrolled(iterable):
+        return tuple(numbered(*pair) for pair in enumerate(iterable))
+    items = iteration.indexed(cx, iterable)
+    pairs = dataclasses.replace(items, item=lambda index: numbered(index, items.item(index)))
+    return Iterator(cx.loops(), "an `enumerate` of run-time length", pairs)
 
 
-@implements(sum)
-def _sum(cx: Context, items: Any, /, start: Any = 0) -> Any:
-    return functools.reduce(functools.partial(operators.binary, cx, ast.Add), _tuple(cx, items), start)
+@implements(map)
+def _map(cx: Context, function: Any, /, *sequences: Any) -> Any:
+    return iteration.mapped(cx, _zip(cx, *sequences), lambda items: cx.invoke(function, items, {}))
 
 
-RULES[any] = lambda cx, items, /: operators.combine(cx, ast.BitOr, list(_tuple(cx, items)))
-RULES[all] = lambda cx, items, /: operators.combine(cx, ast.BitAnd, list(_tuple(cx, items)))
+@implements(np.ndindex)
+def _ndindex(cx: Context, *shape: Any) -> Any:
+    given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    extents = [cx.cast(numbers.integer(cx, extent, "an extent"), i64) for extent in given]
+    for extent in extents:
+        cx.check(cx.op(Opcode.LE, 0, extent), cx.site(ir.Failure.ASSERTION, detail="an extent is negative"))
+    return iteration.mapped(cx, iteration.indices(cx, extents), lambda at: tuple(map(python_int, at)))
+
+
+@method_of((range, RunTimeRange), "__contains__")
+def _in_range(cx: Context, over: range | RunTimeRange, item: Any) -> Any:
+    if isinstance(over, RunTimeRange):
+        start, stop, step = (known(python_int(bound)) for bound in (over.start, over.stop, over.step))
+    else:
+        start, stop, step = over.start, over.stop, over.step
+    numbers.integer(cx, item, "an item of a range")
+    if step not in (1, -1):
+        cx.fail("`in` takes a range whose step is 1 or -1; compare with the bounds, and use `%`")
+    kinds = (ast.LtE, ast.Lt) if step == 1 else (ast.GtE, ast.Gt)
+    sides = operators.compare(cx, kinds[0], start, item), operators.compare(cx, kinds[1], item, stop)
+    return operators.combine(cx, ast.BitAnd, list(sides))

@@ -32,6 +32,7 @@ _DESCRIBED_BY_REPR = (
 )
 # Methods that Python may generate. A kernel runs only the first, which it knows as a struct's initialiser.
 _NOT_FOR_KERNELS = {"__init__", "__repr__", "__replace__", "__annotate__", "__annotate_func__"}
+_NUMPY_FUNCTIONS = np.ufunc, type(np.clip)
 _HEAP_TYPE = 1 << 9
 # Containers of which a kernel may read only a part, so that a change elsewhere in one does not matter.
 DEFERRED = dict, np.ndarray
@@ -144,6 +145,9 @@ class Fingerprints:
             return f"member {self._all([kind, value._name_, value._value_, *_implicit_meanings(value)])}"
         if kind is types.BuiltinFunctionType:
             return f"builtin {self._all([value.__qualname__, value.__self__])}"
+        if kind in _NUMPY_FUNCTIONS:
+            module = "numpy" if vars(np).get(value.__name__) is value else getattr(value, "__module__", "")
+            return f"{module}.{value.__name__}"
         if isinstance(value, type | types.FunctionType) and is_library(value):
             return f"{value.__module__}.{value.__qualname__}"
         if isinstance(value, type) and issubclass(value, enum.Enum):

@@ -41,6 +41,7 @@ class KernelSummary(NamedTuple):
     words: int  # The number of parameters that come from the arguments.
     written: list[int]  # The positions of the parameters whose arrays the kernel writes.
     relied_on: list[int]  # The positions of the arrays that decide which collectives are reached.
+    copies: list[list[int]]  # The positions of each array with an assigned slice, and of its source.
     tests: list[LaunchTestSummary]
     locations: list[Any]  # The rows of a `LocationTable`.
 
@@ -65,6 +66,7 @@ def summarise(
         sum(parameter.role is not ir.Role.DOMAIN for parameter in parameters) - bool(plan.program.prints),
         [n for n, parameter in enumerate(parameters) if parameter in written],
         [n for n, parameter in enumerate(parameters) if parameter in relied_on],
+        sorted([parameters.index(each) for each in pair] for pair in plan.program.copies),
         tests,
         locations.rows,
     )

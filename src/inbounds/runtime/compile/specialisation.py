@@ -80,6 +80,7 @@ class AnalysedKernel:
             if not found:
                 summaries.save(self.dependencies, self.summary)
         self.written, self.relied_on = set(self.summary.written), set(self.summary.relied_on)
+        self.copies = self.summary.copies
         axes = geometry.rank if isinstance(geometry, ir.Forall) else 3
         self.run_tests = host_expressions.evaluator(
             [t.expression for t in self.summary.tests], self.summary.words, axes

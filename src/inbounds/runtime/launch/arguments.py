@@ -139,6 +139,12 @@ class Arguments:
         if reason := output.why_unwritable():
             raise self.refuse(output.name, f"the kernel writes to it, but {reason}; pass a writable copy")
 
+    def verify_apart(self, *positions: int) -> None:
+        output, source = (next(each for each in self.arrays if each.position == at) for at in positions)
+        if output.overlaps(source):
+            reason = f"a slice of it is assigned from `{source.name}`, which overlaps it"
+            raise self.refuse(output.name, f"{reason}; pass a copy, or use one parameter for both")
+
     def verify_partitions(self) -> None:
         for ours, other in itertools.permutations(self.arrays, 2):
             if ours.is_partitioned and ours.overlaps(other):

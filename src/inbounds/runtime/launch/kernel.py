@@ -336,6 +336,8 @@ def _is_aliased(arguments: Arguments, analysed: AnalysedKernel) -> bool:
     written = [array for array in arguments.arrays if array.position in analysed.written]
     for output in written:
         arguments.verify_writable(output)
+    for output_position, source_position in analysed.copies:
+        arguments.verify_apart(output_position, source_position)
     for array in arguments.arrays:
         relied_on = array.position in analysed.relied_on
         if array.position in analysed.written or not (relied_on or array.is_array):

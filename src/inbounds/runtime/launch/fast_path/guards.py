@@ -237,7 +237,7 @@ class ArgumentGuards(FastPathSource):
         """Yields the arrays whose overlap decides whether the launch is refused, or which variant it runs."""
         written, relied_on = self.analysed.written, self.analysed.relied_on
         for (first, one), (second, other) in itertools.combinations(enumerate(self.arrays), 2):
-            if self.partitioned & {one, other}:
+            if self.partitioned & {one, other} or {one, other} in map(set, self.analysed.copies):
                 yield ArrayPair(first, second, may_overlap=False)
             elif len(inputs := {one, other} - written) == 1:
                 yield ArrayPair(first, second, self.call.code.variant.aliased and not inputs & relied_on)

@@ -1,0 +1,251 @@
+"""Loops over anything that Python can iterate, for `for` statements, generators and reductions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from inbounds.frontend import arrays, control, memory
+from inbounds.frontend.arrays import ArrayExpression, Extent, as_value
+from inbounds.frontend.context import Context, Join
+from inbounds.frontend.memory import int64
+from inbounds.frontend.tiles import grids, pipelines
+from inbounds.frontend.tiles.values import Pipeline, TileGrid
+from inbounds.frontend.values import Deferred, Number, Ragged, RunTimeRange, View, describe, python_int
+from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import Opcode
+from inbounds.ir.types import i64, u64
+
+MAX_UNROLL = 4096
+
+# Translates one iteration. It gets the item, and the join that a `continue` jumps to.
+Visit = Callable[[Any, Join], Any]
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A sequence: its length, which is not negative, and a function that translates the item at an index."""
+
+    count: ir.Value
+    item: Callable[[Extent], Any]
+    most: int | None = None
+    """A bound on the count, if the indices must be constants because a tuple takes part."""
+
+
+@dataclass(frozen=True, eq=False)
+class Iterator(Deferred):
+    """A `zip`, `enumerate` or generator whose length is known only at run time.
+
+    `items` is a sequence or, where they cannot be counted, a function of the last two arguments of `each`.
+    """
+
+    name: str
+    items: Indexed | Callable[[ast.stmt, Visit], None]
+    uses: list[None] = field(default_factory=list)
+
+    def describe(self) -> str:
+        return self.name
+
+
+def _consume(cx: Context, iterator: Iterator) -> Any:
+    if iterator.uses or iterator.loops != cx.loops():
+        cx.fail(f"{iterator.name} gives its items only once; write it where it is used")
+    iterator.uses.append(None)
+    return iterator.items
+
+
+def is_counted(value: Any) -> bool:
+    return not isinstance(value, Pipeline) and not (isinstance(value, Iterator) and callable(value.items))
+
+
+def is_unrolled(value: Any) -> bool:
+    """Whether something is iterated at compile time, when it is given to a generator, `zip` or the like."""
+    return isinstance(value, tuple) or (isinstance(value, range | str | bytes) and not value[MAX_UNROLL:])
+
+
+def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
+    """Anything iterable whose items can be counted beforehand, as a sequence."""
+    over = arrays.fresh(cx, over)
+    if not is_counted(over):
+        cx.fail(f"the items of {describe(over)} cannot be counted beforehand; use a `for` with a counter")
+    match over:
+        case Iterator():
+            items: Indexed = _consume(cx, over)
+            return items
+        case tuple():
+            return Indexed(int64(len(over)), lambda i: over[int(constant(as_value(i)) or 0)], len(over))
+        case range():
+            return _of_range(cx, RunTimeRange(*_bounds(cx, over)))
+        case RunTimeRange():
+            return _of_range(cx, over)
+        case TileGrid():
+            bounds, tile_at = grids.range_and_items(cx, over)
+            return Indexed(bounds[1], lambda i: tile_at(as_value(i)))
+        case Ragged():
+            return Indexed(over.count, lambda i: memory.ragged_item(cx, over, Number(as_value(i)), subject))
+        case View(shape=[count, *_]):
+            return Indexed(
+                count, lambda i: memory.read(cx, memory.narrow(cx, over, [Number(as_value(i))], subject))
+            )
+        case ArrayExpression(shape=[count, *_]):
+            most = count if isinstance(count, int) else None
+            return Indexed(as_value(count), functools.partial(_row_of_expression, cx, over), most)
+    cx.fail(f"expected a range, an array or a tuple to run over, not {describe(over)}")
+
+
+def _row_of_expression(cx: Context, expression: ArrayExpression, index: Extent) -> Any:
+    return arrays.row(cx, arrays.fresh(cx, expression), index, len(expression.shape))
+
+
+def _bounds(cx: Context, over: range) -> tuple[ir.Value, ir.Value, ir.Value]:
+    if not all(map(i64.holds, (over.start, over.stop, over.step))):
+        cx.fail("the bounds of a range must fit in 64 bits")
+    return int64(over.start), int64(over.stop), int64(over.step)
+
+
+def _of_range(cx: Context, over: RunTimeRange) -> Indexed:
+    start, stop, step = over.start, over.stop, over.step
+    upwards = cx.op(Opcode.LT, 0, step)
+    low, high = cx.select(upwards, start, stop), cx.select(upwards, stop, start)
+    distance = cx.op(Opcode.SUB, cx.op(Opcode.MAX, high, low), low)
+    site = cx.site(ir.Failure.ASSERTION, detail="the range spans over 2**63 - 1 numbers")
+    cx.check(cx.op(Opcode.LE, 0, distance), site)
+    count = distance
+    if constant(step) not in (1, -1):
+        rising = cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, distance, 1), step), 1)
+        count = cx.select(upwards, rising, cx.op(Opcode.SUB, 0, cx.op(Opcode.FLOORDIV, distance, step)))
+    items = Indexed(count, lambda i: python_int(cx.op(Opcode.ADD, start, cx.op(Opcode.MUL, i, step))))
+    return backwards(cx, items) if over.backwards else items
+
+
+def backwards(cx: Context, items: Indexed) -> Indexed:
+    def item(index: Extent) -> Any:
+        if isinstance(index, int) and (count := constant(items.count)) is not None:
+            return items.item(count - 1 - index)
+        return items.item(cx.op(Opcode.SUB, cx.op(Opcode.SUB, items.count, 1), index))
+
+    return replace(items, item=item)
+
+
+def unrolled(cx: Context, value: Any) -> Sequence[Any]:
+    """The items of something whose length is known at compile time."""
+    if is_unrolled(value):
+        given: Sequence[Any] = value
+        return given
+    if not isinstance(value, range | str | bytes):
+        items = indexed(cx, value) if arrays.is_array(value) or isinstance(value, Iterator) else None
+        if items is None or (count := constant(items.count)) is None:
+            fix = "; unpack it, as in `x, y, z = row`" * bool(items)
+            cx.fail(f"expected a tuple, or something else of constant length, not {describe(value)}{fix}")
+        if count <= MAX_UNROLL:
+            return [items.item(index) for index in range(count)]
+    cx.fail(f"more than {MAX_UNROLL} items cannot be unrolled; use a plain `for`")
+
+
+def unpacked(cx: Context, value: Any, count: int) -> Sequence[Any]:
+    """The items of something that should have `count` of them. A run-time length is checked."""
+    if not (arrays.is_array(value) or isinstance(value, Iterator | Ragged | RunTimeRange)):
+        return unrolled(cx, value)
+    items = indexed(cx, value)
+    length = constant(items.count)
+    if length not in (None, count) or (items.most is not None and items.most < count):
+        cx.fail(f"cannot unpack {items.most if length is None else length} values into {count} names")
+    arrays.require_equal(cx, items.count, count, "cannot unpack {} values into {} names")
+    return [items.item(index) for index in range(count)]
+
+
+def each(cx: Context, over: Any, statement: ast.stmt, visit: Visit, subject: str = "the array") -> None:
+    """Translates a loop, which may assign the variables of the current frame that `statement` does."""
+    over = memory.as_view(cx, over)
+    if isinstance(over, Iterator):
+        over = _consume(cx, over)
+        if callable(over):
+            return over(statement, visit)  # type: ignore[no-any-return]
+    if isinstance(over, range):
+        over = RunTimeRange(*_bounds(cx, over))
+    item_at: Callable[[ir.Value], Any]
+    if isinstance(over, RunTimeRange):
+        forwards = [over.start, over.stop, over.step], python_int
+        bounds, item_at = _reversed(cx, over) if over.backwards else forwards
+    elif isinstance(over, Pipeline):
+        ring = pipelines.PipelineRing(cx, over)
+        bounds, item_at = [int64(0), ring.trip_count, int64(1)], ring.begin
+    else:
+        items = over if isinstance(over, Indexed) else indexed(cx, over, subject)
+        if items.most is not None:
+            return _unroll(cx, items, items.most, visit)
+        bounds, item_at = [int64(0), items.count, int64(1)], items.item
+    loop = ir.For(bounds, [], cx.where, ir.Value(i64))
+    return control.loop(cx, loop, statement, lambda join: visit(item_at(loop.index), join))
+
+
+def _unroll(cx: Context, items: Indexed, most: int, visit: Visit) -> None:
+    def iteration(index: int) -> None:
+        control.scope(cx, lambda join: visit(items.item(index), join))
+
+    for index in range(most):
+        exists = cx.op(Opcode.LT, index, items.count)
+        holds = bool(constant(exists)) if isinstance(exists, ir.Const) else exists
+        control.branch(cx, holds, functools.partial(iteration, index), lambda: None)
+
+
+def _reversed(cx: Context, over: RunTimeRange) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
+    """The bounds and items of a reversed range. It counts down from past the last item, so no bound wraps."""
+    if isinstance(over.step, ir.Const) and over.step.value == 1:
+        return [over.stop, over.start, int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
+    upwards = cx.op(Opcode.LT, 0, over.step)
+    low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
+    distance = cx.cast(cx.op(Opcode.SUB, cx.op(Opcode.SUB, high, low), 1), u64)
+    stride = cx.cast(cx.select(upwards, over.step, cx.op(Opcode.SUB, 0, over.step)), u64)
+    last = cx.cast(cx.op(Opcode.MIN, cx.op(Opcode.FLOORDIV, distance, stride), i64.max), i64)
+    bounds = [cx.select(cx.op(Opcode.LT, low, high), last, int64(-1)), int64(-1), int64(-1)]
+    return bounds, lambda i: python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, i, over.step)))
+
+
+def mapped(cx: Context, over: Any, function: Callable[[Any], Any], subject: str = "the array") -> Iterator:
+    """A generator of `function(item)` for each item."""
+    if is_counted(over):
+        items = indexed(cx, over, subject)
+        return Iterator(cx.loops(), "a generator", replace(items, item=lambda i: function(items.item(i))))
+
+    def loop(statement: ast.stmt, visit: Visit) -> None:
+        each(cx, over, statement, lambda item, join: visit(function(item), join))
+
+    return Iterator(cx.loops(), "a generator", loop)
+
+
+def indices(cx: Context, shape: Sequence[Extent]) -> Iterator:
+    """Every tuple of indices into a shape, the last fastest."""
+
+    def along(outer: tuple[Extent, ...]) -> Indexed:
+        if not shape:
+            return Indexed(int64(1), lambda index: (), 1)
+        extent = shape[len(outer)]
+        return Indexed(as_value(extent), lambda i: (*outer, i), extent if isinstance(extent, int) else None)
+
+    def nest(statement: ast.stmt, visit: Visit, outer: tuple[Extent, ...] = ()) -> None:
+        is_last = len(outer) + 1 == len(shape)
+        each(cx, along(outer), statement, visit if is_last else lambda here, _: nest(statement, visit, here))
+
+    return Iterator(cx.loops(), "the indices of an array", nest if len(shape) > 1 else along(()))
+
+
+_FOLD = ast.parse("state = step(state, item)").body[0]
+
+
+def fold(cx: Context, over: Any, initial: Any, step: Callable[[Any, Any], Any]) -> Any:
+    """Translates a loop that replaces a state by `step(state, item)`, and gives the last state."""
+    frame = replace(cx.frame, local_names=frozenset({"state"}), enclosing=cx.frame, declared={})
+
+    def visit(item: Any, join: Join) -> None:
+        state = step(cx.variables[frame, "state"], item)
+        cx.variables[frame, "state"] = state
+
+    cx.variables[frame, "state"] = initial
+    with cx.entering(frame):
+        each(cx, over, _FOLD, visit)
+    return control.usable(cx, cx.variables.pop((frame, "state")), "the running result")

@@ -1,0 +1,173 @@
+"""Unpacking, iterators, reductions and whole-array statements give what Python and NumPy do."""
+
+import math
+
+import numpy as np
+import pytest
+from harness import assert_same, raises_at
+
+import inbounds as ib
+
+WEIGHTS = ib.table(np.array([3, 1, 2], np.int32))
+
+
+def agrees(backend, function, *args):
+    """Runs a function as a kernel of one thread and as Python, and compares all its arrays."""
+    expected = [each.copy() if isinstance(each, np.ndarray) else each for each in args]
+    with np.errstate(all="ignore"):
+        function(*expected)
+    backend.forall(kernel_of(function), 1)(*args)
+    for actual, wanted in zip(args, expected, strict=True):
+        assert_same(actual, wanted)
+
+
+KERNELS = {}
+
+
+def kernel_of(function):
+    return KERNELS.setdefault(function, ib.kernel(function))
+
+
+def iterate(out, a, b, pos, lo, hi, step):
+    x, y, z = pos[1]
+    (p, q, _), (r, _, _) = pos[:2]
+    u, v, w = (2 * c for c in reversed(pos[0]))
+    out[0] = x + 10 * y + 100 * z + p - q * r + u - v * w
+    for k, (one, other) in enumerate(zip(a, reversed(b)), start=lo):  # noqa: B905
+        out[1] = out[1] * 3 + k * one - other
+    for k, j in enumerate(range(lo, hi, step)):
+        out[2] = out[2] * 3 + k * j
+    for j, item, weight in zip(reversed(range(lo, hi, step)), a, (1, 2.5, 4)):  # noqa: B905
+        if j == 2:
+            continue
+        out[3] += j * item * weight
+    for row, scale in zip(pos, a[:2], strict=True):
+        for k, item in enumerate(row):
+            out[4] += k * item * scale
+    pairs = zip(a, range(10**6))  # noqa: B905
+    for item, k in pairs:
+        if item > hi:
+            out[5] = k
+            break
+    else:
+        out[5] = -1
+    for item in (c * d for c in a if c > lo for d in range(c) if d % 2):
+        if item > 40:
+            break
+        out[6] += item
+    for i, j in np.ndindex(pos.shape):
+        out[7] = out[7] * 2 + pos[i, j]
+    out[8] = (
+        len(range(lo, hi, step)) + 10 * (3 in range(lo, hi)) + 100 * (hi in a) + 1000 * ((lo, 2) < (0, hi))
+    )
+    out[9] = sum(map(lambda c, d: c * d, a, b))
+
+
+@pytest.mark.parametrize("bounds", [(0, 5, 1), (-3, 9, 4), (7, -2, -3), (4, 4, 2), (5, 0, 1)])
+def test_iteration(backend, bounds):
+    a, b = np.array([4, 1, 9, 3, 7], np.int32), np.array([2, 8, 5], np.int32)
+    agrees(backend, iterate, np.zeros(10), a, b, np.arange(6.0).reshape(2, 3), *bounds)
+
+
+def reduce(out, a, m, octets, n):
+    out[0], out[1], out[2] = sum(a), min(a), max(a)
+    out[3], out[4], out[5] = a.sum(), a.min(), np.max(m)
+    out[6], out[7], out[8] = a.argmin(), np.argmax(m), m.mean()
+    out[9] = sum(a[k] * k for k in range(n)) + sum([c for c in (1, 2, 3) if c < n], 10)
+    out[10] = max((c for c in a if c < 0), default=-7)
+    out[11] = min(range(len(a)), key=lambda k: abs(a[k] - n))
+    out[12] = any(a[k] > 0 for k in range(n + 100)) + 2 * all(a) + 4 * (m > 4).any() + 8 * np.all(m < 9)
+    out[13], out[14], out[15] = octets.sum(), max(octets), math.prod(k + 1 for k in range(n))
+    out[16], out[17] = np.dot(m[0], m[1]), np.linalg.norm(m[0] - m[1])
+    out[18], out[19] = max((abs(c), k) for k, c in enumerate(a))
+    out[20] = min(a[:n], default=np.float32(5))
+
+
+@pytest.mark.parametrize("a", [[2, -1, 4, -1], [2, np.nan, 0, -3], [np.nan, 1, 2, np.nan]])
+@pytest.mark.parametrize("n", [0, 3])
+def test_reductions(backend, a, n):
+    a = np.array(a, np.float32)
+    m = np.stack([a, a[::-1] * 2])
+    agrees(backend, reduce, np.zeros(21, np.float32), a, m, np.array([200, 255, 7], np.uint8), n)
+
+
+def assign(out, cube, a, m, i, j):
+    out[:] = 1
+    out[0, :] = a
+    out[1] += a * 2 - m[i]
+    out[2, :3] = (i, j, 0.5)
+    out[2, 1:3] *= (2, 3)
+    row = out[3]
+    for other in m:
+        row -= np.maximum(abs(other), 3) / 2
+    out[i] -= 0.5 * out[j]
+    out[:, 0] = out[:, 3]
+    a[i : i + 2] += a[j : j + 2]
+    a[::-1][i : i + 2] = a[::-1][j : j + 2]
+    cube[:] = m
+    cube[0] += a
+    cube[i % 2] = cube[j % 2]
+    x, y, _, _ = m[0] - a
+    difference = m[0] - m[1]
+    total = 0.0
+    for k in range(len(difference)):
+        total += difference[k] * x + y
+    m[1].fill(total)
+
+
+@pytest.mark.parametrize("i, j", [(0, 1), (1, 0), (1, 1), (2, 0)])
+def test_assignment_of_slices(backend, i, j):
+    m = np.arange(12, dtype=np.float32).reshape(3, 4) - 4
+    out, cube = np.zeros((4, 4), np.float32), np.zeros((2, 3, 4), np.float32)
+    agrees(backend, assign, out, cube, np.array([1, 5, 2, 8], np.float32), m, i, j)
+
+
+@ib.kernel
+def failing(a, b, case):
+    if case == 0:
+        _, _ = a
+    elif case == 1:
+        a[:] = b
+    elif case == 2:
+        a[:] = a[::-1]
+    elif case == 3:
+        a[1:-1] = a[:-2] + a[2:]
+    elif case == 4:
+        a[0] = max(b[:0])
+    else:
+        a[0] = sum(x * y for x, y in zip(a, b, strict=True))
+
+
+@pytest.mark.parametrize(
+    "case, source, match",
+    [
+        (0, "_, _", "unpack 5 values into 2"),
+        (1, "a[:]", "extent of 5 meets one of 3"),
+        (2, "a[:]", "overlaps"),
+        (3, "a[1:-1]", "overlaps"),
+        (4, "max(b[:0])", "empty"),
+        (5, "zip(a, b, strict=True)", "lengths 5 and 3"),
+    ],
+)
+def test_faults(backend, case, source, match):
+    with raises_at(ib.AssertError, source, match):
+        backend.forall(failing, 1)(np.zeros(5), np.zeros(3), case)
+
+
+@ib.kernel(strict=True)
+def rows(out, a, b):
+    i = ib.global_id()
+    x, y, z = a[i]
+    out[i] = a[i] * x + b[i]
+    out[i, 0] += sum(p * q * k for k, (p, q) in enumerate(zip(a[i], reversed(b[i])))) + b[i].max()  # noqa: B905
+    out[i, 1] += y * z + sum(WEIGHTS) + max(a[i, j] for _, j in enumerate(range(1, a.shape[1])))
+
+
+def test_no_check_stays_and_arguments_may_not_overlap(device):
+    out, a = (ib.to_device(np.ones((4, 3), np.float32), device) for _ in range(2))
+    launch = rows.forall(4)
+    for _ in range(3):  # The later launches take the fast path.
+        launch(out, a, a)
+    assert_same(ib.to_device(out, "cpu"), [[6, 10, 2]] * 4)
+    with pytest.raises(ib.LaunchError, match="assigned from `b`, which overlaps it"):
+        launch(out, a, out)
