@@ -1,5 +1,6 @@
 """Random expressions of type `int`, as source. Indices are in bounds, or miss by little, on purpose."""
 
+import copy
 from dataclasses import dataclass
 
 NARROW = ("i8", "u8", "i16", "u16", "i32", "i32", "u32", "u32")
@@ -19,6 +20,8 @@ class Expressions:
         self.variables = []
         self.arrays = random.choice([["a"], ["a", "b"], ["a", "b"], ["a", "b", "TABLE"]])
         self.floats = self.chance(0.25)  # it has conditions on floats, and casts them to indices
+        # It has random numbers, 8-bit floats and 16-bit atomics, which are slow to compile and to interpret.
+        self.rare_numbers = copy.copy(random).random() < 0.1
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -86,9 +89,14 @@ class Expressions:
             (6, lambda: f"({x} {pick('+', '-', '*', '*', '/', '//', '%')} {other})"),
             (2, lambda: f"({x} * {self.extent()})"),
             (2, lambda: f"ib.{pick('f16', 'bf16', 'f32', 'f32', 'f64')}({x})"),
+            (8 * self.rare_numbers, lambda: f"ib.{pick('f8e4m3', 'f8e5m2')}({x})"),
             (2, lambda: f"{pick('min', 'max')}({x}, {other})"),
             (2, lambda: pick(f"abs({x})", f"(-{x})", f"math.sqrt({x})")),
             (1, lambda: f"({self.variable()} / {self.divisor()})"),
+            (
+                3 * self.rare_numbers,
+                lambda: f"ib.random.{pick('uniform', 'normal', 'exponential')}(k, {self.variable()}, {x})",
+            ),
         )
 
     def real_constant(self):
@@ -244,6 +252,10 @@ class Expressions:
             (2, lambda: f"{self.value()} & {pick(1, 3, 3, 5, 7)}"),
             (1, lambda: f"({(x := self.leaf())} if {self.guard(x, extent)} else {pick(0, 0, last())})"),
             (2, self.loaded),
+            (
+                3 * self.rare_numbers,
+                lambda: f"int(ib.random.integers(k, {near()}, {pick(0, 0, -1)}, {self.nudged(extent)}))",
+            ),
             (1, lambda: f"TABLE[{self.value(1)} & {pick(3, 7, 6)}]"),
             (1, lambda: pick("0", "1", "3", "-1", "-2")),
             (2, self.value),

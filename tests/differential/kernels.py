@@ -209,7 +209,14 @@ class _Writer(Expressions):
             (1 * (not index), lambda: self.emit(f"rows[me, {self.index('rows.shape[1]')}] = total")),
             (0.6 * (not index), lambda: self.emit(f"ib.atomic_add(sums, {self.index('len(sums)')}, total)")),
             (0.6 * (not index), lambda: self.use(self.value(3))),
+            (5 * (self.rare_numbers and not index), self.half_atomic),
         )
+
+    def half_atomic(self):
+        """Updates half of a word in the thread's own row. The store comes first, as NaNs' bits may differ."""
+        cell = f"rows[me].view(ib.{self.pick('f16', 'bf16')}), {self.bind(self.index('rows.shape[1]'))}"
+        self.emit(f"ib.atomic_store({cell}, total % 1000)")
+        self.use(f"ib.atomic_{self.pick('add', 'add', 'min', 'max', 'exchange')}({cell}, {self.leaf()})")
 
     def access_by(self, name, array):
         self.access(array, self.nudged(name))

@@ -169,7 +169,8 @@ class _Writer:
     def small(self, shape, depth, type):
         """A factor."""
         is_turned = self.chance(0.3)
-        factor = f"ib.{type}({self.tile(shape[:: -1 if is_turned else 1], depth)} % 5)"
+        stored = {"f16": "f8e5m2", "bf16": "f8e4m3"}.get(type, "i32")
+        factor = f"ib.{type}(ib.{stored}({self.tile(shape[:: -1 if is_turned else 1], depth)} % 5))"
         return factor + ".shared()" * self.chance(0.3) + ".T" * is_turned
 
     # Statements

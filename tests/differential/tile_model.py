@@ -111,7 +111,7 @@ def _map(function, tile, *others):
     return np.reshape([function(each, *others) for each in tile.ravel().tolist()], tile.shape)
 
 
-_TYPES = {"i32": np.int32, "f16": np.float64, "bf16": np.float64, "f32": np.float64, "f64": np.float64}
+_TYPES = {"i32": np.int32, **dict.fromkeys(("f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"), np.float64)}
 _IB = SimpleNamespace(
     **{name: _cast(dtype) for name, dtype in _TYPES.items()},
     function=lambda function: function,
