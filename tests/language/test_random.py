@@ -218,6 +218,7 @@ def draw_byte(out, high):
         (lambda n: ib.random.normal(1, n, dtype=ib.f16), "one of f32, f64, not f16"),
         (lambda n: ib.random.random(1, 2, n), "`size` must be an integer constant"),
         (lambda n: ib.random.random(1, n, -1), "`size` cannot be negative"),
+        (lambda n: ib.random.normal(1, n, ib.tile.arange(32)), "would share one draw"),
         (lambda n: ib.random.philox(n, (1, 2)), "the counter must be a tuple of 4"),
     ],
 )
@@ -227,4 +228,9 @@ def test_bad_arguments_are_refused(draw, message):
         out[0] = function(len(out))
 
     with pytest.raises(ib.CompileError, match=message):
-        kernel.forall(1)(np.zeros(1), ib.function(draw))
+        kernel[1, 32](np.zeros(1), ib.function(draw))
+
+
+def test_python_cannot_draw():
+    with pytest.raises(ib.Error, match=r"^this works only inside a kernel"):
+        ib.random.normal(1, 2)

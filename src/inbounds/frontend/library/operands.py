@@ -7,7 +7,7 @@ from typing import Any
 from inbounds.frontend import calls, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import RULES, implements
-from inbounds.frontend.tiles import elementwise
+from inbounds.frontend.tiles import elementwise, shapes
 from inbounds.frontend.values import AnyTile, describe, is_number
 from inbounds.ir.types import Element
 from inbounds.language import operands as language
@@ -44,6 +44,14 @@ def _dtype(cx: Context, dtype: Any, allowed: tuple[Element, ...]) -> Element:
     if (type := numbers.element_type(cx, dtype)) not in allowed:
         cx.fail(f"`dtype` must be one of {', '.join(map(str, allowed))}, not {type}; cast the result instead")
     return type
+
+
+@implements(language.broadcast_operand)
+def _broadcast(cx: Context, value: Any, like: Any, problem: str) -> Any:
+    shape = like.shape if isinstance(like, AnyTile) else ()
+    if isinstance(value, AnyTile) and not (shape and shapes.broadcast(cx, [value.shape, shape]) == shape):
+        cx.fail(f"{describe(value)} {problem}")
+    return value
 
 
 @implements(language.on_elements)

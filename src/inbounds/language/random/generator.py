@@ -5,11 +5,18 @@ from typing import Any
 from inbounds.ir.types import f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from inbounds.language.bits import fma
 from inbounds.language.function import function
-from inbounds.language.operands import constant_operand, dtype_operand, integer_operand, on_elements
+from inbounds.language.operands import (
+    broadcast_operand,
+    constant_operand,
+    dtype_operand,
+    integer_operand,
+    on_elements,
+)
 from inbounds.language.random import floats, words
 from inbounds.language.struct import struct
 
 _INTEGERS = i8, i16, i32, i64, u8, u16, u32, u64
+_SHARED_DRAWS = "has elements that would share one draw; make the offset a tile of that shape"
 
 
 @struct
@@ -43,7 +50,7 @@ class Generator:
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = f32) -> Any:
         """A float that is uniform from `low` to `high`. As in NumPy, rounding may give `high` itself."""
         format = _format(dtype)
-        start, stop = format.real(low), format.real(high)
+        start, stop = self._parameter(low, format), self._parameter(high, format)
         return _repeat(size, lambda: fma(self._unit(format), fma(start, -1.0, stop), start))
 
     def standard_normal(self, size: Any = None, dtype: Any = f32) -> Any:
@@ -53,12 +60,13 @@ class Generator:
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = f32) -> Any:
         """A normal variate with mean `loc` and standard deviation `scale`."""
         format = _format(dtype)
-        return _repeat(size, lambda: fma(self._normal(format), format.real(scale), format.real(loc)))
+        mean, deviation = self._parameter(loc, format), self._parameter(scale, format)
+        return _repeat(size, lambda: fma(self._normal(format), deviation, mean))
 
     def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = f32) -> Any:
         """An exponential variate with mean `scale`."""
         format = _format(dtype)
-        bits, mean = format.unsigned, format.real(scale)
+        bits, mean = format.unsigned, self._parameter(scale, format)
         return _repeat(size, lambda: floats.product(floats.exponential(self._next(bits), format), mean))
 
     def integers(
@@ -69,8 +77,8 @@ class Generator:
         `endpoint` includes the upper bound. A range that is empty or beyond `dtype` is an `AssertError`.
         """
         type = dtype_operand(dtype, _INTEGERS)
-        start = 0 if high is None else integer_operand(low, "a bound")
-        stop = integer_operand(low if high is None else high, "a bound")
+        start = 0 if high is None else self._bound(low)
+        stop = self._bound(low if high is None else high)
 
         def draw() -> Any:
             bits = self._next(u64)
@@ -78,6 +86,12 @@ class Generator:
             return on_elements(words.bounded, bits, start, stop, endpoint, type, *stream)
 
         return _repeat(size, draw)
+
+    def _parameter(self, value: Any, format: Any) -> Any:
+        return format.real(broadcast_operand(value, self._words[0], _SHARED_DRAWS))
+
+    def _bound(self, value: Any) -> Any:
+        return integer_operand(broadcast_operand(value, self._words[0], _SHARED_DRAWS), "a bound")
 
     def _unit(self, format: Any) -> Any:
         return floats.unit(self._next(format.unsigned), format)
