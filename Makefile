@@ -44,7 +44,7 @@ test-oldest: | $(BIN)/pip
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 format: setup

@@ -9,7 +9,7 @@ myst_heading_anchors = 3
 
 default_role = "code"  # Docstrings quote code in single backticks, as Markdown does.
 autodoc_default_options = {"members": True, "undoc-members": True}
-autodoc_mock_imports = ["torch"]
+autodoc_mock_imports = ["jax", "torch"]
 autodoc_preserve_defaults = True
 maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"

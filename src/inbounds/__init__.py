@@ -113,10 +113,21 @@ f16: _typing.Any = _types.f16
 bf16: _typing.Any = _types.bf16
 f32: _typing.Any = _types.f32
 f64: _typing.Any = _types.f64
-Array: _typing.Any = _annotations.Array
 Const: _typing.Any = _annotations.Const
 Number: _typing.Any = _annotations.Number
 Ragged: _typing.Any = _annotations.Ragged
+
+if _typing.TYPE_CHECKING:
+    from inbounds.language import interfaces as _interfaces
+
+    Tile: _typing.TypeAlias = _interfaces.Tile
+    MYPY = False  # mypy takes this name to be true.
+    if MYPY:
+        from inbounds.language.interfaces import Unchecked as Array
+    else:
+        from inbounds.language.interfaces import ArrayParameter as Array
+else:
+    Array, Tile = _annotations.Array, _annotations.Tile
 
 __all__ = [
     "Array",
@@ -153,6 +164,7 @@ __all__ = [
     "SettingError",
     "Slices",
     "Stream",
+    "Tile",
     "Trial",
     "Tuned",
     "UnwrittenError",
@@ -247,13 +259,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _typing.Any:
-    """Imports the codecs, the archive, the kernel library or the random numbers when first named."""
-    if name == "random":
-        return _importlib.import_module("inbounds.language.random")
-    if name in ("archive", "compression", "image", "kernels"):
-        return _importlib.import_module(f"inbounds.{name}")
-    raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
+if not _typing.TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+
+    def __getattr__(name: str) -> _typing.Any:
+        """Imports the codecs, the archive, the kernel library or the random numbers when first named."""
+        if name == "random":
+            return _importlib.import_module("inbounds.language.random")
+        if name in ("archive", "compression", "image", "kernels"):
+            return _importlib.import_module(f"inbounds.{name}")
+        raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -122,6 +122,8 @@ def inspected(out, data, points, mode: ib.Const):
     junk = ib.local(1, ib.i32)[0]
     tile, backwards, point, stored = ib.tile.arange(32), data[::-1], Point(i, 0.5), points[1]
     narrow, wide, span = i * 0.1, ib.f64(i) / 3, Span(i, data[i] > 1)
+    small, one = ib.local(2, ib.bf16), ib.f8e4m3(1.5)
+    small[:] = one
     total = 0
     for k in range(3):
         total += k
@@ -148,6 +150,7 @@ def test_a_breakpoint_shows_the_variables(monkeypatch, setting):
     assert (seen["mode"], seen["point"], seen["span"].high) == ("fast", Point(2, 0.5), True)
     assert (seen["stored"].x, seen["points"][0].y, seen["wide"]) == (3, 2, 2 / 3)
     assert seen["scratch"].tolist() == seen["backwards"][::-1].tolist() == list(range(32))
+    assert seen["small"].tolist() == [seen["one"]] * 2 == [1.5, 1.5]
     assert seen["out"][:3].tolist() == [0, out[1], 0]
     assert repr(seen["tile"]) == "<a (32,) tile of i32>"
     assert seen["__thread__"]["thread_id"] == (2, 0, 0)

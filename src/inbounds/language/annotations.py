@@ -50,5 +50,6 @@ class ArrayAnnotation:
 
 Const = NamedAnnotation("Const")
 Number = NamedAnnotation("Number")
+Tile = NamedAnnotation("Tile")
 Array = ArrayAnnotation(ragged=False)
 Ragged = ArrayAnnotation(ragged=True)

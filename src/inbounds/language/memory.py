@@ -1,17 +1,22 @@
 """Scratch arrays, vector accesses and atomics."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from inbounds.language.intrinsic import intrinsic
 
+if TYPE_CHECKING:
+    from inbounds.language.interfaces import Array
+
 
 @intrinsic
-def shared(shape: Any, dtype: Any) -> Any:
+def shared(shape: Any, dtype: Any) -> Array:
     """An array of constant shape for the whole block. Its contents start unspecified."""
 
 
 @intrinsic
-def local(shape: Any, dtype: Any) -> Any:
+def local(shape: Any, dtype: Any) -> Array:
     """An array of constant shape for this thread. Its contents start unspecified."""
 
 

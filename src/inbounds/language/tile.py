@@ -1,19 +1,24 @@
 """Tiles: small arrays of constant shape that a whole block holds and works on together."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from inbounds.language.intrinsic import intrinsic
+
+if TYPE_CHECKING:
+    from inbounds.language.interfaces import Grid, Tile
 
 __all__ = ["arange", "full", "map", "pipeline", "where", "zeros"]
 
 
 @intrinsic
-def tiles(array: Any, shape: Any, padding: Any = 0) -> Any:
+def tiles(array: Any, shape: Any, padding: Any = 0) -> Grid:
     """An array as a grid of tiles, to index, assign to and iterate. Past its edge they hold `padding`."""
 
 
 @intrinsic
-def matmul(a: Any, b: Any, accumulator: Any = None, precision: str = "ieee") -> Any:
+def matmul(a: Any, b: Any, accumulator: Any = None, precision: str = "ieee") -> Tile:
     """`a @ b + accumulator`, in f64 for factors of f64, and in f32 for those of f16, bf16 or f32.
 
     With `precision="tf32"`, factors of f32 are cut to 11 significant bits, for the tensor cores.
@@ -21,27 +26,27 @@ def matmul(a: Any, b: Any, accumulator: Any = None, precision: str = "ieee") -> 
 
 
 @intrinsic
-def full(shape: Any, value: Any, dtype: Any = None) -> Any:
+def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
     """A tile whose elements are all `value`."""
 
 
 @intrinsic
-def zeros(shape: Any, dtype: Any) -> Any:
+def zeros(shape: Any, dtype: Any) -> Tile:
     """A tile of zeros."""
 
 
 @intrinsic
-def arange(count: Any) -> Any:
+def arange(count: Any) -> Tile:
     """The tile of `i32` from 0 to `count - 1`."""
 
 
 @intrinsic
-def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+def where(condition: Any, if_true: Any, if_false: Any) -> Tile:
     """Chooses element by element."""
 
 
 @intrinsic
-def map(function: Any, *operands: Any) -> Any:
+def map(function: Any, *operands: Any) -> Tile:
     """Applies a helper, which may branch and index arrays, to each element.
 
     A helper that stores or has an atomic runs exactly once for each element, and never for padding.

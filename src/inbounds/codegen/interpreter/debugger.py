@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.codegen.interpreter import numbers
 from inbounds.codegen.interpreter.memory import TaggedPointer
 from inbounds.ir import debug_info
 from inbounds.ir.nodes import Op
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Element, Scalar, bf16
+from inbounds.ir.types import Element, Scalar
 
 
 def stop(op: Op, operands: Sequence[Any], identity: Mapping[Opcode, Sequence[int]]) -> None:
@@ -32,7 +33,7 @@ def _value(variable: Any, op: Op, operands: Sequence[Any]) -> Any:
     match variable:
         case debug_info.Number(position, is_python):
             type = op.args[position].type
-            number = np.float32(operands[position]) if type is bf16 else type.dtype.type(operands[position])
+            number = operands[position] if type.is_float else type.dtype.type(operands[position])
             return number.item() if is_python else number
         case debug_info.Array(position, element, ndim):
             pointer, *words = operands[position : position + 1 + 2 * ndim]
@@ -47,15 +48,16 @@ def _value(variable: Any, op: Op, operands: Sequence[Any]) -> Any:
 
 
 def _copy(pointer: TaggedPointer, element: Element, shape: list[int], strides: list[int]) -> Any:
-    """A read-only copy of a view. The debugger may keep it after the view's memory is freed."""
+    """A copy of a view. The debugger may keep it after the view's memory is freed."""
     if 0 in shape:
         return np.empty(shape, _dtype(element))
     reach = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
     below = -sum(each for each in reach if each < 0)
     data = ctypes.string_at(pointer.address - below, sum(map(abs, reach)) + element.itemsize)
     array: Any = np.ndarray(shape, _dtype(element), data, below, strides)
-    if element is bf16:
-        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if isinstance(element, Scalar) and array.dtype.names:  # NumPy lacks this type of float.
+        values = [numbers.decoder(element)(each.tobytes()) for each in array.flat]
+        array = np.array(values, np.float32).reshape(shape)
     return (array.view(np.recarray) if array.dtype.names else array)[()]
 
 
