@@ -80,7 +80,7 @@ def _key(constant: Any) -> Hashable:
     """A key that tells 1 from 1.0, and 0.0 from -0.0."""
     if not isinstance(constant, Hashable):
         raise TypeError(f"a `{type(constant).__name__}` is neither an array nor hashable; pass its parts")
-    return type(constant), repr(constant) if isinstance(constant, float | np.generic) else constant
+    return type(constant), repr(constant) if isinstance(constant, float | complex | np.generic) else constant
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _encode(value: Any, kinds: set[str]) -> Any:
 
     It adds to `kinds` whether it met a tensor, and whether it met a value that no graph can hold.
     """
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or type(value) in (bool, int, float, complex, str):
         return value
     if isinstance(value, torch.Tensor):
         kinds.add("tensor")

@@ -16,7 +16,7 @@ from inbounds.runtime.launch.kernel import Kernel
 from inbounds.runtime.tuning import keys, trials
 from inbounds.runtime.tuning.trials import Choice, Trial
 from inbounds.support.settings import settings
-from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames, without_internal_frames
+from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames
 
 
 class Tuned(Picklable):
@@ -59,10 +59,13 @@ class Tuned(Picklable):
             hide_internal_frames(error)
             raise
 
-    @without_internal_frames
     def tune(self, /, *args: Any, **keywords: Any) -> Choice:
         """Returns the keywords that this call would get, tuning first if needed. The arrays are unchanged."""
-        return dict(self._choose(args, keywords))
+        try:  # A decorator would take the place of the caller, which a trial's warning names.
+            return dict(self._choose(args, keywords))
+        except USER_ERRORS as error:
+            hide_internal_frames(error)
+            raise
 
     def trials(self, /, *args: Any, **keywords: Any) -> list[Trial]:
         """Times every candidate again, and remembers nothing. The arrays are unchanged."""
