@@ -113,6 +113,8 @@ f16: _typing.Any = _types.f16
 bf16: _typing.Any = _types.bf16
 f32: _typing.Any = _types.f32
 f64: _typing.Any = _types.f64
+complex64: _typing.Any = _types.complex64
+complex128: _typing.Any = _types.complex128
 Const: _typing.Any = _annotations.Const
 Number: _typing.Any = _annotations.Number
 Ragged: _typing.Any = _annotations.Ragged
@@ -193,6 +195,8 @@ __all__ = [
     "cancel_on",
     "clear_cache",
     "clz",
+    "complex64",
+    "complex128",
     "compression",
     "copy",
     "ctz",

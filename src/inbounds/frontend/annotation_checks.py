@@ -11,6 +11,7 @@ import numpy as np
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import (
+    Complex,
     FloatKind,
     Number,
     Ragged,
@@ -19,13 +20,14 @@ from inbounds.frontend.values import (
     View,
     Weak,
     describe,
+    is_complex,
     is_number,
     is_static,
     known,
 )
-from inbounds.ir.types import Scalar, f32, f64
+from inbounds.ir.types import ComplexType, Scalar, element_of, f32, f64
 from inbounds.language import annotations as language
-from inbounds.language.struct import scalar_named, struct_of
+from inbounds.language.struct import complex_named, scalar_named, struct_of
 from inbounds.language.table import Table
 
 
@@ -37,8 +39,10 @@ def enforce(cx: Context, annotation: Any, value: Any, what: str) -> Any:
         return known(value)
     if annotation is float:
         return _as_float(cx, value)
-    if isinstance(annotation, Scalar):
-        return Number(numbers.convert(cx, value, annotation), pinned=True)
+    if annotation is complex:
+        return Complex(*(_as_float(cx, part) for part in numbers.as_complex(cx, value).parts))
+    if isinstance(annotation, Scalar | ComplexType):
+        return numbers.cast(cx, value, annotation)
     if (type := scalar_named(annotation)) and not (type.bits == 1 and isinstance(value, bool)):
         return Number(numbers.convert(cx, value, type), python=annotation is int)
     return value
@@ -75,6 +79,8 @@ def _accepts(annotation: Any, value: Any) -> bool:
         return is_number(value)
     if type := scalar_named(annotation):
         return is_number(value) and _holds(type, value)
+    if pair := complex_named(annotation):
+        return _accepts(pair.part, value.real if is_complex(value) else value)
     if struct := struct_of(annotation):
         if isinstance(value, RecordReference):
             return [field.name for field in value.record.fields] == list(struct.fields)
@@ -103,4 +109,4 @@ def _is_array_of(annotation: language.ArrayAnnotation, value: Any) -> bool:
             element, ndim = value.element, value.array.ndim
         case _:
             return value is None and annotation.optional
-    return annotation.element in (None, element) and annotation.ndim in (None, ndim)
+    return annotation.element in (None, element_of(element)) and annotation.ndim in (None, ndim)

@@ -26,7 +26,7 @@ _FALSE = ir.Const(boolean, False)
 
 def store(cx: Context, place: View, value: Any) -> None:
     """Translates `place[...] = value`, where the place is one element or has axes left."""
-    is_record = isinstance(place.element, Record)
+    is_record = type(place.element) is Record
     if not place.shape or not (is_record or arrays.is_operand(value)):
         return memory.write(cx, place, value)
     if value is place:  # It has been updated in place.

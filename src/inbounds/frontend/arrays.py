@@ -12,7 +12,7 @@ from typing import Any
 
 from inbounds.frontend import memory
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Deferred, Number, View, describe, is_number
+from inbounds.frontend.values import Deferred, Number, View, describe, is_complex, is_number
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -46,7 +46,7 @@ def is_operand(value: Any) -> bool:
     """Whether a value can take part in arithmetic on arrays."""
     if isinstance(value, tuple):
         return all(is_operand(item) and not is_array(item) for item in value)
-    return is_array(value) or is_number(value)
+    return is_array(value) or is_number(value) or is_complex(value)
 
 
 def as_value(extent: Extent) -> ir.Value:

@@ -12,7 +12,7 @@ from typing import Any
 from inbounds.frontend import annotation_checks, inlining, memory, numbers, operators, views
 from inbounds.frontend.arrays import ArrayExpression, as_value
 from inbounds.frontend.context import Context
-from inbounds.frontend.rules import METHODS
+from inbounds.frontend.rules import METHODS, PROPERTIES
 from inbounds.frontend.tiles import members
 from inbounds.frontend.tiles.values import BlockPartition, TileGrid
 from inbounds.frontend.values import (
@@ -31,7 +31,7 @@ from inbounds.frontend.values import (
     python_int,
 )
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import f32, i32
+from inbounds.ir.types import ComplexType, f32, i32
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, scalar_named, struct_of
 
@@ -48,8 +48,6 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
     match owner:
         case BlockPartition() if found := members.of_partition(owner, name):
             pass
-        case View() | ArrayExpression() if rule := METHODS.get((type(owner), name)):
-            found = Builtin(functools.partial(_call_method, rule, owner))
         case ArrayExpression():
             shape = tuple(python_int(as_value(extent)) for extent in owner.shape)
             found = {"shape": shape, "ndim": len(shape)}.get(name)
@@ -81,6 +79,10 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
             return operators.at_compile_time(cx, getattr, owner, name)
         case _:
             found = None
+    if found is None and (rule := PROPERTIES.get((type(owner), name))):
+        return rule(cx, owner)
+    if found is None and (method := METHODS.get((type(owner), name))):
+        return Builtin(functools.partial(_call_method, method, owner))
     if found is None:
         is_of_partition = isinstance(owner, View) and name in members.OF_PARTITION
         fix = "; use it on an argument made by `ib.partition`" * is_of_partition
@@ -177,6 +179,8 @@ def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
         if annotation is not float and (type := scalar_named(annotation)):
             converted = numbers.convert(cx, value, type)
             cx.variables[owner, name] = Number(converted, pinned=True, python=annotation is int)
+        elif isinstance(annotation, ComplexType):
+            cx.variables[owner, name] = numbers.cast(cx, value, annotation)
         else:
             cx.variables[owner, name] = annotation_checks.enforce(
                 cx, annotation, value, f"the field `{name}`"

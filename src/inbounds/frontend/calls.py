@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import enum
 import inspect
 import math
@@ -19,10 +20,10 @@ from inbounds.frontend import (
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.inlining import Keywords, bind, inline
-from inbounds.frontend.rules import ELEMENTWISE, RULES
+from inbounds.frontend.rules import ELEMENTWISE, OVERLOADS, RULES
 from inbounds.frontend.tiles import elementwise
-from inbounds.frontend.values import Builtin, Number, StructInstance, describe, is_static, known, lift
-from inbounds.ir.types import Record, Scalar
+from inbounds.frontend.values import Builtin, Complex, StructInstance, describe, is_static, known, lift
+from inbounds.ir.types import ComplexType, Record, Scalar
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
@@ -34,11 +35,13 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         return inline(cx, callee, args, keywords)
     if isinstance(callee, Builtin):
         return _apply(cx, callee.call, args, keywords)
-    if isinstance(callee, Record):
+    if isinstance(callee, Record) and callee.struct:
         callee = callee.struct
     if struct := struct_of(callee):
         return _construct(cx, struct, args, keywords)
-    if isinstance(callee, Scalar) or (isinstance(callee, type) and issubclass(callee, np.number | np.bool_)):
+    if isinstance(callee, Scalar | ComplexType) or (
+        isinstance(callee, type) and issubclass(callee, np.number | np.bool_)
+    ):
         return _apply(cx, _cast, [numbers.element_type(cx, callee), *args], keywords)
     if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
         return operators.at_compile_time(cx, callee, *args, **keywords)
@@ -49,6 +52,8 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
     reads_table = callee is not len and any(isinstance(arg, Table) for arg in args[:1]) and rule
     if constants and _is_pure(callee) and not reads_table:
         return operators.at_compile_time(cx, callee, *args, **keywords)
+    if (result := _overloaded(cx, callee, args, keywords)) is not NotImplemented:
+        return result
     if (
         rule
         and args
@@ -67,26 +72,54 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
     cx.fail(f"{describe(callee)} cannot be called in a kernel")
 
 
+def _overloaded(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
+    """Translates a call by the first overload that takes its arguments, or gives `NotImplemented`."""
+    for kind in dict.fromkeys(map(type, args)) if callable(callee) and callee.__hash__ else ():
+        rule = OVERLOADS.get((kind, callee))
+        if rule and (result := _apply(cx, rule, args, keywords)) is not NotImplemented:
+            return result
+    return NotImplemented
+
+
 # The functions that call a special method of their first argument, if it has one.
 _BY_METHOD: dict[Any, str] = {
     function: f"__{function.__name__}__"
     for function in (abs, divmod, float, int, len, round, math.ceil, math.floor, math.trunc)
 }
-_PURE_BUILTINS = (abs, bool, divmod, float, int, len, max, min, pow, range, round, sorted, str, sum, getattr)
+_PURE_BUILTINS = (
+    abs,
+    bool,
+    complex,
+    divmod,
+    float,
+    int,
+    len,
+    max,
+    min,
+    pow,
+    range,
+    round,
+    sorted,
+    str,
+    sum,
+    getattr,
+)
 
 
 def _is_pure(callee: Any) -> bool:
     """Whether a call on constants may be left to Python."""
     if isinstance(callee, types.BuiltinFunctionType):
         receiver = callee.__self__
-        if isinstance(receiver, int | float | str | tuple) or getattr(receiver, "__name__", "") == "math":
+        if isinstance(receiver, int | float | complex | str | tuple) or receiver is math or receiver is cmath:
             return True
     is_enum = isinstance(callee, type) and issubclass(callee, enum.Enum)
     return is_enum or any(callee is pure for pure in (*_PURE_BUILTINS, np.dtype, np.iinfo, np.finfo))
 
 
-def _cast(cx: Context, type: Scalar, value: Any, /) -> Number:
-    return Number(numbers.convert(cx, value, type), pinned=True)
+def _cast(cx: Context, type: Scalar | ComplexType, value: Any, /, *imag: Any) -> Any:
+    if len(imag) > isinstance(type, ComplexType):
+        cx.fail(f"too many arguments for a cast to {type}")
+    return numbers.cast(cx, Complex(value, *imag) if imag else value, type)
 
 
 def _apply(cx: Context, rule: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:

@@ -61,8 +61,11 @@ class CallFrame:
     exit: Join | None = None
     loops: list[tuple[Join, Join]] = field(default_factory=list)  # the targets of break and continue
     declared: dict[str, Any] = field(default_factory=dict)
+    is_own: bool = False  # It is a helper of the compiler's, and counts as part of the line that needs it.
 
     def locate(self, node: ast.expr | ast.stmt) -> Location:
+        if self.caller and self.is_own:
+            return self.caller
         return source.locate(self.function, self.name, node, self.caller)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from inbounds.frontend import operators
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Number, Weak, describe, is_static
+from inbounds.frontend.values import Complex, Number, Weak, describe, is_static
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f64, i64
@@ -44,6 +44,11 @@ def _flatten(value: Any, spec: str = "") -> Iterator[FormatField]:
             yield FormatField(", " if position else "(", "")
             yield from _flatten(item)
         yield FormatField(",)" if len(value) == 1 else ")", "")
+    elif isinstance(value, Complex):
+        yield FormatField("" if spec else "(", "")
+        yield FormatField(value.real, spec)
+        yield FormatField(value.imag, "+" + spec.lstrip("+- "))
+        yield FormatField("j" if spec else "j)", "")
     else:
         yield FormatField(value, spec)
 

@@ -14,6 +14,7 @@ from inbounds.frontend import (
 )
 from inbounds.frontend.context import CallFrame, Context, Join
 from inbounds.frontend.values import Builtin, lift
+from inbounds.ir import nodes as ir
 from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.support.errors import CompileError
@@ -35,9 +36,11 @@ def bind(
 
 def new_frame(function: Function, definition: source.Definition, cx: Context | None) -> CallFrame:
     names = source.local_names(definition)
-    return CallFrame(
-        function, definition, getattr(definition, "name", "<lambda>"), cx.where if cx else None, names
+    name, is_own = (
+        getattr(definition, "name", "<lambda>"),
+        str(function.__module__).startswith("inbounds.frontend."),
     )
+    return CallFrame(function, definition, name, cx.where if cx else None, names, is_own=is_own)
 
 
 def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywords) -> Any:
@@ -57,6 +60,20 @@ def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywo
     if "return" in hints:
         frame.declared["return"] = hints["return"]
     return run(cx, frame, values)
+
+
+def inline_own(cx: Context, function: Any, args: Sequence[Any]) -> Any:
+    """Inlines a helper that is part of the compiler, and so is no dependency of the kernel.
+
+    Its comparisons only choose among formulas for one result, so they keep no Python float in f64.
+    """
+    first, watching = len(cx.region), environment.watcher.set(None)
+    try:
+        result = inline(cx, function, args, {})
+    finally:
+        environment.watcher.reset(watching)
+    cx.precision.tolerant.update(value for node in ir.walk(cx.region[first:]) for value in node.results)
+    return result
 
 
 def closure(cx: Context, definition: source.Definition) -> Builtin:

@@ -12,7 +12,7 @@ from typing import Any
 from inbounds.frontend import merges, source
 from inbounds.frontend.context import Context, Key
 from inbounds.frontend.merges import Fixed, MergeShape, Parts
-from inbounds.frontend.values import AnyTile, Builtin, Number, StructInstance, Unusable, Weak
+from inbounds.frontend.values import AnyTile, Builtin, Number, StructInstance, Unusable, Weak, is_number
 from inbounds.ir import nodes as ir
 from inbounds.language.table import Table
 
@@ -70,8 +70,9 @@ class LoopTypeCache:
     def fitted(self, like: MergeShape, value: Any) -> MergeShape:
         """The merge shape that passes the same parts of this value as `like` did of another."""
         if isinstance(like, Parts):
-            pairs = zip(like.parts, merges.parts_of(value, self.variables) or (), strict=True)
-            return Parts(merges.viewed(value), tuple(self.fitted(*pair) for pair in pairs))
+            pairs = zip(like.parts, merges.parts_like(like.like, value, self.variables), strict=True)
+            whole = like.like if is_number(value) else merges.viewed(value)
+            return Parts(whole, tuple(self.fitted(*pair) for pair in pairs))
         return Fixed(value, self.variables) if isinstance(like, Fixed) else like
 
     def remember(self, plan: dict[Key, MergeShape]) -> None:

@@ -12,6 +12,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.specs import ArraySpec
 from inbounds.frontend.values import (
     AnyTile,
+    Complex,
     Deferred,
     Number,
     Ragged,
@@ -22,7 +23,7 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
+from inbounds.ir.types import ComplexType, Element, Field, Pointer, Record, i32, i64, u64
 from inbounds.language.struct import struct_of
 from inbounds.language.table import Table
 
@@ -142,10 +143,24 @@ def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
     return argument_view(spec, cx.op(Opcode.LOAD, descriptor, type=Pointer.GLOBAL), words)
 
 
+def _parts_per_access(type: ComplexType) -> int:
+    return type.alignment // type.part.itemsize
+
+
+def _part_addresses(cx: Context, place: View, count: int) -> list[ir.Value]:
+    """The addresses of the accesses, of `count` parts each, that move a complex number."""
+    size = int64(place.element.itemsize // 2)
+    return [place.pointer] if count == 2 else [place.pointer, advance(cx, place.pointer, int64(1), size)]
+
+
 def read(cx: Context, place: View) -> Any:
     """What a subscript evaluates to: a view, a reference to a record, or a loaded number."""
     if place.shape:
         return place
+    if isinstance(place.element, ComplexType):
+        types = [place.element.part] * (count := _parts_per_access(place.element))
+        loads = [cx.emit(Opcode.LOAD, [pointer], types) for pointer in _part_addresses(cx, place, count)]
+        return Complex(*(Number(part) for load in loads for part in load))
     if isinstance(place.element, Record):
         return RecordReference(place.pointer, place.element)
     return Number(cx.op(Opcode.LOAD, place.pointer, type=place.element))
@@ -161,6 +176,12 @@ def write(cx: Context, place: View, value: Any) -> None:
         cx.fail(f"{describe(value)} cannot be stored in one element of an array")
     if not isinstance(place.element, Record):
         cx.emit(Opcode.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
+        return
+    if isinstance(place.element, ComplexType):
+        parts = [part.value for part in numbers.cast(cx, value, place.element).parts]
+        count = _parts_per_access(place.element)
+        for first, pointer in enumerate(_part_addresses(cx, place, count)):
+            cx.emit(Opcode.STORE, [pointer, *parts[first : first + count]])
         return
     record = place.element
     if isinstance(value, RecordReference) and value.record == record:
@@ -198,6 +219,8 @@ def snapshot(cx: Context, place: View) -> Any:
     value = read(cx, place)
     if isinstance(value, Number):
         return Number(value.value, pinned=True)
+    if isinstance(value, Complex):
+        return value
     items = {field.name: snapshot(cx, field_of(cx, value, field)) for field in value.record.fields}
     struct = struct_of(value.record.struct)
     if struct is None:

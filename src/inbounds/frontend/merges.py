@@ -18,6 +18,8 @@ from inbounds.frontend.values import (
     RUN_TIME,
     AnyTile,
     Builtin,
+    Complex,
+    Compound,
     Deferred,
     FloatKind,
     Number,
@@ -115,7 +117,12 @@ _LOST_OWNER = Unusable(
 
 
 def viewed(value: Any) -> Any:
-    """Replaces a table by a placeholder view. The real address is made only when a jump passes it."""
+    """Replaces a complex literal by its parts, and a table by a placeholder view.
+
+    The table's real address is made only when a jump passes it.
+    """
+    if isinstance(value, complex):
+        return Complex(value.real, value.imag)
     if isinstance(value, Table):
         return memory.dense_view(ir.Value(Pointer.GLOBAL), value.element, value.array.shape)
     return value
@@ -126,6 +133,8 @@ def parts_of(value: Any, variables: Variables) -> list[Any] | None:
     match value := viewed(value):
         case tuple():
             return list(value)
+        case Compound():
+            return list(value.parts)
         case StructInstance():
             return [variables.get((value, name), _NOT_SET) for name in value.struct.fields]
         case View():
@@ -143,9 +152,18 @@ def parts_of(value: Any, variables: Variables) -> list[Any] | None:
     return None
 
 
+def parts_like(like: Any, value: Any, variables: Variables) -> list[Any]:
+    """The parts of a value that merges with `like`. A real number that meets a complex one gains a zero."""
+    return (
+        [value, 0.0] if isinstance(like, Complex) and is_number(value) else parts_of(value, variables) or []
+    )
+
+
 def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
     if isinstance(like, tuple):
         return same_tuple(like, parts)
+    if isinstance(like, Compound):
+        return like.with_parts(parts)
     if isinstance(like, StructInstance):
         made = StructInstance(like.struct)
         variables.update({(made, name): part for name, part in zip(like.struct.fields, parts, strict=True)})
@@ -170,6 +188,8 @@ def kind_of(value: Any) -> Any:
     match value := viewed(value):
         case tuple():
             return len(value)
+        case Compound():
+            return value.structure()
         case StructInstance():
             return value.struct
         case View():
@@ -286,8 +306,12 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         merge = _opened(merge.value, merge.variables)
     other = _opened(value, variables)
     match merge, other:
+        case Typed() | WeakInt() | WeakFloat(), Parts(like=Complex()):
+            return widen(Parts(other.like, (merge, Fixed(0.0, variables))), value, variables)
+        case Parts(like=Complex()), Typed() | WeakInt() | WeakFloat():
+            return widen(merge, Complex(value, 0.0), variables)
         case Parts(), Parts() if kind_of(merge.like) == kind_of(value):
-            pairs = zip(merge.parts, parts_of(value, variables) or (), strict=True)
+            pairs = zip(merge.parts, parts_like(merge.like, value, variables), strict=True)
             return _whole(merge.like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if merge.type is other.type:
             return merge.joined(other)
@@ -344,7 +368,7 @@ def _describe(merge: MergeShape) -> str:
 
 def checked(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     """Gives the merge shape unchanged, or an `Unusable` that says why `value` cannot be passed in it."""
-    if type(value) is Number:
+    if type(value) is Number and type(merge) is not Parts:
         return merge
     if (
         isinstance(merge, Typed)
@@ -356,7 +380,7 @@ def checked(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     if isinstance(merge, Parts):
         if isinstance(value, StructInstance) and sum(found is value for found in instances(variables)) > 1:
             return Unusable("is one of two structs that also have other names; choose their fields instead")
-        for part, item in zip(merge.parts, parts_of(value, variables) or (), strict=True):
+        for part, item in zip(merge.parts, parts_like(merge.like, value, variables), strict=True):
             if isinstance(result := checked(part, item, variables), Unusable):
                 return result
     return merge
@@ -390,7 +414,7 @@ def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) ->
         yield value.value
     elif isinstance(merge, Parts):
         value = memory.as_view(cx, value)
-        for part, item in zip(merge.parts, parts_of(value, variables) or (), strict=True):
+        for part, item in zip(merge.parts, parts_like(merge.like, value, variables), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(merge, Tiled):
         tile = registers.with_layout(cx, value, merge.layout or threads.default_layout(cx, merge.shape))

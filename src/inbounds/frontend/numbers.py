@@ -6,11 +6,23 @@ from typing import Any
 
 from inbounds.frontend import special_methods
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import AnyTile, FloatKind, Number, Weak, describe, is_number, is_static, known
+from inbounds.frontend.values import (
+    AnyTile,
+    Complex,
+    FloatKind,
+    Number,
+    Weak,
+    describe,
+    is_complex,
+    is_number,
+    is_static,
+    known,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import (
     NARROW_FLOATS,
+    ComplexType,
     Element,
     Scalar,
     boolean,
@@ -58,7 +70,24 @@ def conversion_error(value: Any, type: Scalar) -> str | None:
 
 def require_number(cx: Context, value: Any) -> None:
     if not is_number(value):
+        if is_complex(value):
+            cx.fail(f"expected a real number, not {describe(value)}; use `.real`, `.imag`, `abs` or `cmath`")
         cx.fail(f"expected a number, not {describe(value)}")
+
+
+def as_complex(cx: Context, value: Any) -> Complex:
+    """A real or complex number as a pair of parts, which keep their own types."""
+    if is_complex(value):
+        return value if isinstance(value, Complex) else Complex(value.real, value.imag)
+    require_number(cx, value)
+    return Complex(value, 0.0)
+
+
+def cast(cx: Context, value: Any, type: Scalar | ComplexType, pinned: bool = True) -> Any:
+    """Translates a cast. If it is `pinned`, its type survives `+=`."""
+    if isinstance(type, ComplexType):
+        return Complex(*(cast(cx, part, type.part, pinned) for part in as_complex(cx, value).parts))
+    return Number(convert(cx, value, type), pinned)
 
 
 def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:

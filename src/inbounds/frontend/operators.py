@@ -23,6 +23,7 @@ from inbounds.frontend.values import (
     StructInstance,
     Weak,
     describe,
+    is_complex,
     is_number,
     is_static,
     known,
@@ -94,7 +95,8 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if is_static(left) and is_static(right) and not _differs_from_python(code, right):
         return at_compile_time(cx, python, left, right)
     if not (is_number(left) and is_number(right)):
-        cx.fail(f"this operator needs numbers, not {describe(left)} and {describe(right)}")
+        wanted = "real numbers" if is_complex(left) or is_complex(right) else "numbers"
+        cx.fail(f"this operator needs {wanted}, not {describe(left)} and {describe(right)}")
     if code in _BITWISE | _SHIFTS and (is_float(left) or is_float(right)):
         cx.fail("this operator needs integers; `ib.bit_cast` gives the bits of a float")
     if code is Opcode.MATH:

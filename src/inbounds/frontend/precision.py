@@ -53,6 +53,8 @@ class Precision:
     """The values that the source made f64."""
     exact: set[ir.Value] = field(default_factory=set)
     """The results of `float()`, which count as Python floats even if they come from f32 data."""
+    tolerant: set[ir.Value] = field(default_factory=set)
+    """The results of comparisons that may as well be made in f32."""
     scratch: dict[ir.Value, ir.Value] = field(default_factory=dict)
     """For each scratch address that a layout conversion uses, one value that stands for all its contents."""
 
@@ -144,7 +146,7 @@ class _Groups:
                 and not all(map(_is_constant_or_parameter, op.args))
             ):
                 self._join(*op.args)
-                if self.from_f32.isdisjoint(op.args):
+                if self.from_f32.isdisjoint(op.args) and op.results[0] not in self.precision.tolerant:
                     yield from op.args
 
     def _used(self) -> Iterator[ir.Value]:

@@ -134,6 +134,11 @@ def compute(
     return type.number(rounded(cx.cast(result, type.type)), in_f32)
 
 
+def converted(cx: Context, operands: Sequence[Any], type: ResultType) -> list[Any]:
+    """Each operand as a float operation of this type on all of them would see it."""
+    return [compute(cx, lambda *args, k=k: args[k], operands, type) for k in range(len(operands))]
+
+
 def _computes_in_f32(cx: Context, operands: Sequence[Any]) -> ir.Value | None:
     """The run-time condition under which NumPy would compute in f32, or None if no path affects that."""
     if not any(isinstance(each, Weak) and each.is_f32 for each in operands):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -12,25 +13,36 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 # The rules that also take tiles, to which they are applied element by element.
 ELEMENTWISE: set[Callable[..., Any]] = set()
-# The rules for special methods, by the class of the value, which they take after the context.
+# The rules for methods and attributes, by the class of the value, which they take after the context.
 METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
+PROPERTIES: dict[tuple[type, str], Callable[..., Any]] = {}
+# The rules that come before a function's own, by the class of any argument. They may give `NotImplemented`.
+OVERLOADS: dict[tuple[type, Callable[..., Any]], Callable[..., Any]] = {}
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
     """A decorator that registers a rule for these functions."""
-
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(functions, rule))
-        return rule
-
-    return register
+    return _registering(RULES, functions)
 
 
 def method_of(kinds: tuple[type, ...], *names: str) -> Callable[[Rule], Rule]:
     """A decorator that registers a rule as these methods of the values of these classes."""
+    return _registering(METHODS, itertools.product(kinds, names))
 
+
+def property_of(kinds: tuple[type, ...], *names: str) -> Callable[[Rule], Rule]:
+    """A decorator that registers a rule as these attributes of the values of these classes."""
+    return _registering(PROPERTIES, itertools.product(kinds, names))
+
+
+def overloads(kinds: tuple[type, ...], *functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
+    """A decorator that registers a rule for calls of these functions with an argument of these classes."""
+    return _registering(OVERLOADS, itertools.product(kinds, functions))
+
+
+def _registering(table: dict[Any, Callable[..., Any]], keys: Iterable[Any]) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        METHODS.update({(kind, name): rule for kind in kinds for name in names})
+        table.update(dict.fromkeys(keys, rule))
         return rule
 
     return register

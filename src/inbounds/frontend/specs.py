@@ -63,7 +63,7 @@ class ConstantSpec:
 
 @dataclass(frozen=True, slots=True)
 class GroupSpec:
-    """A tuple, a named tuple or a struct."""
+    """A tuple, a named tuple, a struct or a complex number."""
 
     kind: type | Struct
     items: tuple[Spec, ...]

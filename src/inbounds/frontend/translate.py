@@ -35,6 +35,7 @@ from inbounds.frontend.specs import (
 )
 from inbounds.frontend.tiles import partitions, shared_memory
 from inbounds.frontend.values import (
+    Complex,
     FloatKind,
     Number,
     Ragged,
@@ -151,6 +152,8 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
             for member, item in zip(struct.fields, spec.items, strict=True):
                 attributes.assign(cx, instance, member, _argument(cx, item, f"{name}.{member}"))
             return instance
+        case GroupSpec(kind=kind, items=(real, imag)) if kind is complex:
+            return Complex(_argument(cx, real, f"{name}.real"), _argument(cx, imag, f"{name}.imag"))
     items = [_argument(cx, item, f"{name}[{position}]") for position, item in enumerate(spec.items)]
     return same_tuple(tuple.__new__(spec.kind), items)  # type: ignore[arg-type]
 

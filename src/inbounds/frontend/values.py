@@ -7,7 +7,7 @@ literal), string, dtype, module or function. A Python tuple may hold values of a
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -149,6 +149,43 @@ class Deferred(DescribedValue):
     serial: int = field(default_factory=ir.next_serial, init=False)
 
 
+class Compound(DescribedValue):
+    """A value in registers that passes through merges and between threads part by part."""
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def with_parts(self, parts: Sequence[Any]) -> Compound:
+        raise NotImplementedError
+
+    def map(self, function: Callable[[Any], Any]) -> Compound:
+        """A new value of the same structure, with a function applied to each of its numbers."""
+        return self.with_parts([function(part) for part in self.parts])
+
+    def structure(self) -> Hashable:
+        """A key that is equal for two such values if they can merge."""
+        return type(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Complex(Compound):
+    """A complex number. Its parts are numbers of any kind, and decide its type."""
+
+    real: Any
+    imag: Any
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return self.real, self.imag
+
+    def with_parts(self, parts: Sequence[Any]) -> Complex:
+        return Complex(*parts)
+
+    def describe(self) -> str:
+        return f"complex{2 * self.real.type.bits}" if isinstance(self.real, Number) else "a complex number"
+
+
 Extents = tuple[tuple[ir.Value, ...], ...]
 
 
@@ -195,12 +232,18 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Number | Weak | int | float)
 
 
+def is_complex(value: Any) -> bool:
+    return isinstance(value, Complex | complex)
+
+
 def lift(value: Any) -> Any:
     """Converts a Python object to a front-end value: NumPy scalars become typed, and lists become tuples."""
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         scalar = element_of(value.dtype)
         assert isinstance(scalar, Scalar)
         return Number(ir.Const(scalar, value.item()), pinned=True)
+    if isinstance(value, np.complex64 | np.complex128):
+        return Complex(lift(value.real), lift(value.imag))
     if isinstance(value, list):
         return tuple(map(lift, value))
     if isinstance(value, tuple):
@@ -248,6 +291,6 @@ def describe(value: Any) -> str:
             return value.describe()
         case Builtin():
             return "a function"
-        case None | int() | float() | str() | enum.Enum():
+        case None | int() | float() | complex() | str() | enum.Enum():
             return f"`{value!r}`"
     return f"the Python object `{getattr(value, '__name__', type(value).__name__)}`"

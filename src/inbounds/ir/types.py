@@ -147,15 +147,48 @@ class Record:
         return self.struct.__name__ if self.struct else f"record({', '.join(f.name for f in self.fields)})"
 
 
+@dataclass(frozen=True, slots=True)
+class ComplexType(Record):
+    """A complex number type, which in memory is a record of two floats. Calling it is a cast."""
+
+    @property
+    def part(self) -> Scalar:
+        return f32 if self.itemsize == 8 else f64
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(repr(self))
+
+    def __call__(self, *parts: Any) -> Any:
+        return self.dtype.type(*parts)
+
+    def __hash__(self) -> int:
+        return self.itemsize
+
+    def __repr__(self) -> str:
+        return f"complex{8 * self.itemsize}"
+
+
+def _complex_type(part: Scalar, alignment: int) -> ComplexType:
+    fields = Field("real", part, 0, ()), Field("imag", part, part.itemsize, ())
+    return ComplexType(fields, 2 * part.itemsize, alignment, None)
+
+
+# An array's elements are aligned to their whole size, so that one access moves both parts.
+complex64, complex128 = _complex_type(f32, 8), _complex_type(f64, 16)
+_COMPLEX_BY_DTYPE = {each.dtype: each for each in (complex64, complex128)}
+
 Type = Scalar | Pointer
 Element = Scalar | Record
 
 
 def element_of(dtype: Any) -> Element:
     """The element type for a NumPy dtype, or anything that names one. Raises TypeError with the cause."""
-    if isinstance(dtype, Scalar | Record):
+    if isinstance(dtype, Scalar | Record) and not isinstance(dtype, ComplexType):
         return dtype
     dtype = np.dtype(dtype)
+    if dtype in _COMPLEX_BY_DTYPE:
+        return _COMPLEX_BY_DTYPE[dtype]
     if scalar := _BY_DTYPE.get(dtype):
         return scalar
     if scalar := NON_NUMPY_FLOATS.get(dtype.name):
@@ -183,7 +216,10 @@ def _record_of(dtype: Any) -> Record:
     fields = []
     for name in dtype.names:
         field_dtype, offset = dtype.fields[name][:2]
-        field = Field(name, element_of(field_dtype.base), offset, field_dtype.shape)
+        element = element_of(field_dtype.base)
+        if isinstance(element, ComplexType):  # C aligns a complex field only as it does its parts.
+            element = _complex_type(element.part, element.part.alignment)
+        field = Field(name, element, offset, field_dtype.shape)
         if offset % field.element.alignment or dtype.itemsize % field.element.alignment:
             raise TypeError(f"field `{name}` of {dtype} is misaligned; make the dtype with `align=True`")
         fields.append(field)

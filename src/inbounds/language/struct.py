@@ -12,7 +12,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from inbounds.ir.types import Scalar, boolean, f64, i64
+from inbounds.ir.types import ComplexType, Scalar, boolean, complex128, f64, i64
 from inbounds.language.function import Function, evaluate_annotation, surrounding_names
 from inbounds.support.errors import CompileError
 from inbounds.support.lazy import lazy
@@ -35,6 +35,13 @@ def scalar_named(annotation: object) -> Scalar | None:
     if isinstance(annotation, Scalar):
         return annotation
     return _BUILTIN_TYPES.get(annotation) if isinstance(annotation, type) else None
+
+
+def complex_named(annotation: object) -> ComplexType | None:
+    """The complex type that an annotation names, if it names one."""
+    if isinstance(annotation, ComplexType):
+        return annotation
+    return complex128 if annotation is complex else None
 
 
 class Struct:
@@ -95,7 +102,7 @@ class Struct:
     def dtype(self) -> np.dtype[Any]:
         layout = []
         for name, annotation in self.fields.items():
-            stored = scalar_named(annotation) or struct_of(annotation)
+            stored = scalar_named(annotation) or complex_named(annotation) or struct_of(annotation)
             if stored is None:
                 raise TypeError(
                     f"`{self.cls.__name__}` cannot be stored in an array: its field `{name}` is not a number"

@@ -105,7 +105,7 @@ def test_a_misaligned_array_is_refused(device, offset, stride):
     ("source", "cause"),
     [
         (np.zeros(4, ">i4"), "byte-swapped"),
-        (np.zeros(4, np.complex64), "complex64"),
+        (np.zeros(4, "M8[s]"), "datetime64"),
         (np.zeros(4, object), "object"),
         (np.zeros(4, "u1,i4"), "align=True"),
         (np.zeros((1,) * 9), "8"),

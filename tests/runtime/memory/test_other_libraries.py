@@ -52,7 +52,7 @@ def test_a_parameter_that_needs_gradients_can_be_read(torch, device):
 
 def test_a_tensor_without_plain_memory_is_refused(torch, device):
     out = torch.zeros(2, 2, device=device)
-    for a in (out.to_sparse(), torch.zeros(2, 2, device="meta"), out.to(torch.complex64)):
+    for a in (out.to_sparse(), torch.zeros(2, 2, device="meta"), out.to(torch.complex64).conj()):
         with pytest.raises(ib.LaunchError, match="`a`"):
             increment.forall((2, 2))(out, a)
 

@@ -26,13 +26,13 @@ def _int(cx: Context, value: Any, /) -> Number:
 
 @implements(float)
 def _float(cx: Context, value: Any, /) -> Any:
-    result = _python_float(cx, value)
+    result = python_float(cx, value)
     if isinstance(result, Weak) and not isinstance(value, Weak):
         cx.precision.exact.add(result.value)
     return result
 
 
-def _python_float(cx: Context, value: Any) -> Any:
+def python_float(cx: Context, value: Any) -> Any:
     """Converts a number as `math` would.
 
     An f64 stays typed, so that what follows from it keeps its precision.
@@ -43,7 +43,7 @@ def _python_float(cx: Context, value: Any) -> Any:
 
 
 def math_function(cx: Context, name: str, *operands: Any) -> Any:
-    return float_operation(cx, Opcode.MATH, *(_python_float(cx, each) for each in operands), attribute=name)
+    return float_operation(cx, Opcode.MATH, *(python_float(cx, each) for each in operands), attribute=name)
 
 
 @implements(bool)
@@ -121,8 +121,8 @@ def _log(cx: Context, x: Any, base: Any = None, /) -> Any:
     return binary(cx, ast.Div, natural, scale)
 
 
-RULES[math.degrees] = lambda cx, x, /: binary(cx, ast.Mult, _python_float(cx, x), math.degrees(1))
-RULES[math.radians] = lambda cx, x, /: binary(cx, ast.Mult, _python_float(cx, x), math.radians(1))
+RULES[math.degrees] = lambda cx, x, /: binary(cx, ast.Mult, python_float(cx, x), math.degrees(1))
+RULES[math.radians] = lambda cx, x, /: binary(cx, ast.Mult, python_float(cx, x), math.radians(1))
 RULES[math.isnan] = lambda cx, x, /: operators.compare(cx, ast.NotEq, x, x)
 RULES[math.isinf] = lambda cx, x, /: operators.compare(cx, ast.Eq, _abs(cx, x), math.inf)
 RULES[math.isfinite] = lambda cx, x, /: operators.compare(cx, ast.Lt, _abs(cx, x), math.inf)

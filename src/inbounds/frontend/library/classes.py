@@ -15,6 +15,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.values import (
     AnyTile,
+    Complex,
     FloatKind,
     Number,
     Ragged,
@@ -26,9 +27,10 @@ from inbounds.frontend.values import (
     describe,
     is_static,
 )
-from inbounds.ir.types import Scalar, boolean
+from inbounds.ir.types import ComplexType, Scalar, boolean
 from inbounds.language import annotations
 
+_COMPLEX_OF: dict[type, type] = {np.float32: np.complex64, np.float64: np.complex128}
 _CLASSES = {View: np.ndarray, Ragged: list, RecordReference: np.void, RunTimeRange: range}
 
 
@@ -43,6 +45,8 @@ def _python_classes(cx: Context, value: Any) -> set[type]:
     if isinstance(value, Weak):
         own = {None: int, FloatKind.HALF: np.float32, FloatKind.NUMPY: np.float64}.get(value.kind, float)
         return {own, np.float32} if value.is_f32 else {own}
+    if isinstance(value, Complex):
+        return {_COMPLEX_OF.get(cls, complex) for cls in _python_classes(cx, value.real)}
     if isinstance(value, AnyTile):
         return {np.ndarray}
     if type(value) not in _CLASSES and not isinstance(value, tuple) and not is_static(value):
@@ -56,7 +60,7 @@ def _named_classes(cx: Context, given: Any) -> tuple[type, ...]:
         return tuple(cls for option in options for cls in _named_classes(cx, option))
     if given is annotations.Array:
         return (np.ndarray,)
-    if isinstance(given, Scalar):
+    if isinstance(given, Scalar | ComplexType):
         return (given.dtype.type,)
     if not isinstance(given, type):
         cx.fail(f"`isinstance` needs a class or a tuple of classes, not {describe(given)}")

@@ -12,7 +12,16 @@ from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.identity import lane_id
 from inbounds.frontend.rules import RULES, implements
-from inbounds.frontend.values import Number, StructInstance, Weak, describe, is_number, is_static, same_tuple
+from inbounds.frontend.values import (
+    Compound,
+    Number,
+    StructInstance,
+    Weak,
+    describe,
+    is_number,
+    is_static,
+    same_tuple,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import i32, i64, u32
@@ -23,6 +32,9 @@ def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) 
     cx.grid()
     if isinstance(value, tuple):
         return same_tuple(value, [_each_number(cx, item, move) for item in value])
+    if isinstance(value, Compound | complex):
+        whole = value if isinstance(value, Compound) else numbers.as_complex(cx, value)
+        return whole.map(lambda part: _each_number(cx, part, move))
     if isinstance(value, StructInstance):
         made = StructInstance(value.struct)
         for name in value.struct.fields:

@@ -23,9 +23,9 @@ from inbounds.frontend.library import arithmetic
 from inbounds.frontend.numbers import is_float, type_of
 from inbounds.frontend.operators import binary, compare, unary
 from inbounds.frontend.promotion import ResultType
-from inbounds.frontend.rules import RULES
+from inbounds.frontend.rules import OVERLOADS, RULES
 from inbounds.frontend.tiles import elementwise
-from inbounds.frontend.values import FloatKind, Number, Weak
+from inbounds.frontend.values import Complex, FloatKind, Number, Weak, is_complex
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import MATH_FUNCTIONS, Opcode
 from inbounds.ir.types import boolean, f32, f64
@@ -51,6 +51,8 @@ def _register(function: Any, rule: Rule) -> None:
             return _folded(cx, function, args, keywords)
 
         def on_numbers(*items: Any) -> Any:
+            if any(map(is_complex, items)) and (overload := OVERLOADS.get((Complex, function))):
+                return overload(cx, *items)
             for item in items:
                 numbers.require_number(cx, 0 if item is None else item)
             return as_numpy(rule(cx, *items))

@@ -27,10 +27,10 @@ from inbounds.frontend.library import arithmetic, numpy_functions
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import ELEMENTWISE, RULES, method_of
-from inbounds.frontend.values import AnyTile, Builtin, Number, View, describe, is_number, python_int
+from inbounds.frontend.values import AnyTile, Builtin, Complex, Number, View, describe, is_number, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Scalar, i64, u64
+from inbounds.ir.types import ComplexType, Scalar, i64, u64
 
 Step = Callable[[Any, Any], Any]
 _NO_DEFAULT = object()
@@ -209,6 +209,8 @@ def _dot(cx: Context, a: Any, b: Any) -> Any:
 
 def _norm(cx: Context, x: Any) -> Any:
     def square(item: Any) -> Any:
+        if isinstance(item, Complex):
+            return binary(cx, ast.Add, *map(square, item.parts))
         item = item if numbers.is_float(item) else binary(cx, ast.Mult, item, 1.0)
         return binary(cx, ast.Mult, item, item)
 
@@ -219,15 +221,15 @@ def _norm(cx: Context, x: Any) -> Any:
 def _fill(cx: Context, array: Any, value: Any) -> None:
     if not isinstance(array, View):
         cx.fail(f"{describe(array)} is not in memory, so it cannot be filled")
-    numbers.require_number(cx, value)
+    numbers.as_complex(cx, value)
     array_stores.store(cx, array, value)
 
 
 @method_of(ARRAYS, "astype")
 def _astype(cx: Context, array: Any, dtype: Any) -> Any:
-    if not isinstance(type := numbers.element_type(cx, dtype), Scalar):
+    if not isinstance(type := numbers.element_type(cx, dtype), Scalar | ComplexType):
         cx.fail(f"an array cannot be converted to {type}")
-    return arrays.combine(cx, lambda item: Number(numbers.convert(cx, item, type)), [array])
+    return arrays.combine(cx, lambda item: numbers.cast(cx, item, type, pinned=False), [array])
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {

@@ -25,7 +25,7 @@ from inbounds.frontend.specs import (
     Spec,
 )
 from inbounds.ir.nodes import SMALL
-from inbounds.ir.types import Scalar, boolean, element_for, i64
+from inbounds.ir.types import ComplexType, Scalar, boolean, element_for, i64
 from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
@@ -43,7 +43,7 @@ from inbounds.runtime.memory.ragged import Pack, RaggedItems
 from inbounds.support.errors import LaunchError
 from inbounds.support.float_mode import in_standard
 
-ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
+ALWAYS_CONSTANT = (types.NoneType, str, Scalar, ComplexType, np.dtype, type, Function, Table, enum.Enum)
 _PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
 
 
@@ -155,7 +155,10 @@ class Arguments:
         """Appends an argument's words, and returns its type for the compiler."""
         if annotation is Const:
             return ConstantSpec(self.constant_key(name, value), value)
-        if isinstance(value, (int, float, np.generic)):
+        if isinstance(value, (int, float, complex, np.generic)):
+            if isinstance(value, (complex, np.complex64)):
+                parts = ((f"{name}.real", value.real), (f"{name}.imag", value.imag))
+                return GroupSpec(complex, tuple(self.add_number(*part, None) for part in parts))
             return self.add_number(name, value, annotation)
         if isinstance(value, ALWAYS_CONSTANT):
             return ConstantSpec(self.constant_key(name, value), value)
@@ -232,7 +235,7 @@ class Arguments:
         """Returns a key that is equal for two constants only if they compile alike."""
         if isinstance(value, tuple | list):
             return type(value), *(self.constant_key(name, item) for item in value)
-        if isinstance(value, float | np.generic):
+        if isinstance(value, float | complex | np.generic):
             return type(value), np.asarray(value).tobytes()
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value), *(

@@ -14,6 +14,7 @@ from inbounds.runtime.device import strides as layout
 from inbounds.runtime.device.buffer import Buffer
 from inbounds.runtime.memory import dlpack, owners, torch_tensors
 from inbounds.runtime.memory.device_array import DeviceArray
+from inbounds.support.errors import LaunchError
 
 
 def describe(value: Any) -> Buffer:
@@ -54,6 +55,10 @@ def _describe_tensor(torch: Any, tensor: Any) -> Buffer:
     # The owner is the storage, because `set_` and `.data =` can take the memory away from the tensor itself.
     backend, storage, start = torch_tensors.storage_of(torch, tensor)
     address, shape, dtype = tensor.data_ptr(), tuple(tensor.shape), torch_tensors.numpy_dtype(tensor.dtype)
+    if dtype.kind == "c" and tensor.is_conj():
+        raise LaunchError(
+            "the tensor is a conjugated view, whose memory has the other sign; use `.resolve_conj()`"
+        )
     itemsize, nbytes = dtype.itemsize, len(storage)
     strides = tuple([stride * itemsize for stride in tensor.stride()])
     # A tensor that fills a part of its storage exactly, as most do, needs no other test.

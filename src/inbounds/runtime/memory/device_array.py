@@ -143,8 +143,8 @@ class DeviceArray:
         )
 
     def view(self, dtype: Any) -> DeviceArray:
-        """Returns a view of the same bytes as another type. It may be complex, for other libraries."""
-        dtype = dtype if isinstance(dtype, np.dtype) and dtype.kind == "c" else numpy_dtype(dtype)
+        """Returns a view of the same bytes as another type."""
+        dtype = numpy_dtype(dtype)
         shape, strides = self._shape, self._strides
         if dtype.itemsize != (itemsize := self._dtype.itemsize):
             if not shape or (shape[-1] > 1 and strides[-1] != itemsize):
@@ -229,8 +229,7 @@ class DeviceArray:
         }
 
     def __repr__(self) -> str:
-        element = self._dtype if self._dtype.kind == "c" else element_of(self._dtype)
-        return f"<ib.DeviceArray of {element}, shape {self._shape}, on {self.device}>"
+        return f"<ib.DeviceArray of {element_of(self._dtype)}, shape {self._shape}, on {self.device}>"
 
 
 def _index(item: Any) -> int:

@@ -98,6 +98,9 @@ class ArgumentGuards(FastPathSource):
             case GroupSpec(kind=Struct() as struct):
                 for (name, kind), item in zip(struct.fields.items(), spec.items, strict=True):
                     self.add(self.let(f"{x}.{name}"), getattr(value, name), item, kind)
+            case GroupSpec(kind=kind) if kind is complex:
+                for name, item in zip(("real", "imag"), spec.items, strict=True):
+                    self.number(self.let(f"{x}.{name}"), getattr(value, name), item, None)
             case GroupSpec():
                 for part, item, inner in zip(self.unpack(x, len(value)), value, spec.items, strict=True):
                     self.add(part, item, inner, None)
@@ -202,6 +205,8 @@ class ArgumentGuards(FastPathSource):
 
     def tensor(self, x: str, value: Any, expected: ExpectedArray, extra: str) -> tuple[str, ExpectedArray]:
         self.libraries.add("torch")
+        if value.is_complex():
+            self.exit_if(f"{x}.is_conj()")
         self.written_tensors += [x] * expected.is_written
         expected = expected._replace(stride_unit=expected.itemsize, is_held=not self.on_host)
         methods = [_c_function(getattr(value, name)) for name in _TENSOR_METHODS]
