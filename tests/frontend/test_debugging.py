@@ -124,6 +124,8 @@ def inspected(out, data, points, mode: ib.Const):
     narrow, wide, span = i * 0.1, ib.f64(i) / 3, Span(i, data[i] > 1)
     small, one = ib.local(2, ib.bf16), ib.f8e4m3(1.5)
     small[:] = one
+    waves, z = ib.local(1, ib.complex64), complex(i, 3)
+    waves[0] = z
     total = 0
     for k in range(3):
         total += k
@@ -151,6 +153,7 @@ def test_a_breakpoint_shows_the_variables(monkeypatch, setting):
     assert (seen["stored"].x, seen["points"][0].y, seen["wide"]) == (3, 2, 2 / 3)
     assert seen["scratch"].tolist() == seen["backwards"][::-1].tolist() == list(range(32))
     assert seen["small"].tolist() == [seen["one"]] * 2 == [1.5, 1.5]
+    assert seen["z"] == seen["waves"][0] == 2 + 3j
     assert seen["out"][:3].tolist() == [0, out[1], 0]
     assert repr(seen["tile"]) == "<a (32,) tile of i32>"
     assert seen["__thread__"]["thread_id"] == (2, 0, 0)

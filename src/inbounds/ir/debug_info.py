@@ -26,6 +26,12 @@ class Number:
 
 
 @dataclass(frozen=True)
+class Complex:
+    real: Any
+    imag: Any
+
+
+@dataclass(frozen=True)
 class Array:
     operand: int  # The position of the pointer. The extents follow it, and then the strides.
     element: Element

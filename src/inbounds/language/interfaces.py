@@ -55,6 +55,15 @@ class View(Elementwise):
     """The number of elements."""
     itemsize: int
     """The bytes in one element."""
+    real: Array
+    """The real parts."""
+    imag: Array
+    """The imaginary parts."""
+
+    def conjugate(self) -> Array:
+        """The complex conjugates."""
+
+    conj = conjugate
 
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""

@@ -14,7 +14,7 @@ from inbounds.codegen.interpreter.memory import TaggedPointer
 from inbounds.ir import debug_info
 from inbounds.ir.nodes import Op
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Element, Scalar
+from inbounds.ir.types import ComplexType, Element, Scalar
 
 
 def stop(op: Op, operands: Sequence[Any], identity: Mapping[Opcode, Sequence[int]]) -> None:
@@ -35,6 +35,8 @@ def _value(variable: Any, op: Op, operands: Sequence[Any]) -> Any:
             type = op.args[position].type
             number = operands[position] if type.is_float else type.dtype.type(operands[position])
             return number.item() if is_python else number
+        case debug_info.Complex(real, imag):
+            return complex(_value(real, op, operands), _value(imag, op, operands))
         case debug_info.Array(position, element, ndim):
             pointer, *words = operands[position : position + 1 + 2 * ndim]
             return _copy(pointer, element, words[:ndim], words[ndim:])
@@ -62,7 +64,7 @@ def _copy(pointer: TaggedPointer, element: Element, shape: list[int], strides: l
 
 
 def _dtype(element: Element) -> np.dtype[Any]:
-    if isinstance(element, Scalar):
+    if isinstance(element, Scalar | ComplexType):
         return element.dtype
     layout: Any = {
         "names": [field.name for field in element.fields],

@@ -7,6 +7,7 @@ from typing import Any
 from inbounds.frontend.context import CallFrame, Context
 from inbounds.frontend.rules import implements
 from inbounds.frontend.values import (
+    Complex,
     Number,
     RecordReference,
     StructInstance,
@@ -52,6 +53,8 @@ def _variable(cx: Context, value: Any, operands: list[ir.Value], path: tuple[Any
         case Number() | Weak():
             operands.append(value.value)
             return debug_info.Number(first, is_python=isinstance(value, Weak) or value.python)
+        case Complex():
+            return debug_info.Complex(*(_variable(cx, part, operands, path) for part in value.parts))
         case View():
             operands += value.pointer, *value.shape, *value.strides
             return debug_info.Array(first, value.element, len(value.shape))
