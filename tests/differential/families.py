@@ -10,6 +10,7 @@ from differential import (
     long_kernels,
     long_launches,
     long_model,
+    python_kernels,
     tile_kernels,
     tile_launches,
     tile_model,
@@ -31,7 +32,8 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "scalar": Family(kernels.generate, launches.Launches, 64),
+    "scalar": Family(kernels.generate, launches.Launches, 54),
+    "python": Family(python_kernels.generate, launches.Launches, 10),
     "views": Family(view_kernels.generate, view_launches.Launches, 25, view_model.run),
     "long": Family(
         long_kernels.generate, long_launches.Launches, 10, long_model.run, (0, 0, 1, 9), cpu_threads=3

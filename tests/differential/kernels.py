@@ -71,10 +71,10 @@ class Source:
 
 
 def generate(random):
-    return _Writer(random).source()
+    return Writer(random).source()
 
 
-class _Writer(Expressions):
+class Writer(Expressions):
     def __init__(self, random):
         super().__init__(random)
         self.lines, self.depth, self.loops, self.names = [], 1, 0, 0

@@ -39,6 +39,12 @@ def test_every_policy_agrees_with_the_interpreter(device):
     assert min(fates.values()) > (0.04 if device == "cpu" else 0) * sum(fates.values()), fates
 
 
+def test_iterators_and_slice_assignments_agree_with_the_interpreter(device):
+    counts = totals(device, "python", range(10), 6)
+
+    assert 0 < counts["faults"] < counts["distinct"]
+
+
 def test_chains_of_views_agree_with_the_interpreter_and_with_python(device):
     counts = totals(device, "views", range(30 if device == "cpu" else 15), 16)
 

@@ -119,8 +119,8 @@ def test_name_bound_on_one_path(a, n):
 
 
 @rejected("a[0] = k", "`k`.*(unbound|assigned)")
-def test_loop_variable_after_a_loop_that_may_be_empty(a, n):
-    for k in range(n):
+def test_item_after_a_loop_that_may_be_empty(a, n):
+    for k in a[:n]:
         pass
     a[0] = k
 
@@ -184,11 +184,6 @@ def test_u64_with_a_signed_type(a, long, n):
 @rejected("reals[0] << 1", "integer")
 def test_shifting_a_float(reals):
     reals[1] = reals[0] << 1
-
-
-@rejected("n**n", "constant")
-def test_run_time_integer_exponent(a, n):
-    a[0] = n**n
 
 
 @rejected("a[0]", "array expression cannot be stored in one element")

@@ -122,6 +122,27 @@ def test_assignment_of_slices(backend, i, j):
     agrees(backend, assign, out, cube, np.array([1, 5, 2, 8], np.float32), m, i, j)
 
 
+def miscellany(out, m, n):
+    for k in range(n):
+        if m[1, k] > 2:
+            break
+    for k in range(n - 2):
+        out[0] += k
+    out[1] = k
+    out[2], out[3] = sum((-1) ** j * 3**j for j in range(n + 3)), math.gcd(-6 * n, 20, 8)
+    out[4:7] = sorted((m[0, 2], m[0, 0], m[0, 1]), reverse=True)
+    out[7:9] = math.modf(m[0, 1])
+    out[9], out[10] = math.dist(m[0, :2], (0, 1.75)), math.hypot(n, 2 * n, 2 * n)
+    out[11], out[12] = round(m[0, 1], 1), m.ravel()[4]
+    m[..., 0] = 7
+    m[:] *= out[:2, None]
+
+
+@pytest.mark.parametrize("n", [1, 3])
+def test_other_ordinary_python(backend, n):
+    agrees(backend, miscellany, np.zeros(13), np.array([[3, -2.25, 8], [1, 5, 0]]), n)
+
+
 @ib.kernel
 def failing(a, b, case):
     if case == 0:
@@ -134,6 +155,12 @@ def failing(a, b, case):
         a[1:-1] = a[:-2] + a[2:]
     elif case == 4:
         a[0] = max(b[:0])
+    elif case == 6:
+        for k in range(case - 6):
+            a[k] = 0
+        a[0] = k + 1
+    elif case == 7:
+        a[0] = 3 ** (6 - case)
     else:
         a[0] = sum(x * y for x, y in zip(a, b, strict=True))
 
@@ -147,6 +174,8 @@ def failing(a, b, case):
         (3, "a[1:-1]", "overlaps"),
         (4, "max(b[:0])", "empty"),
         (5, "zip(a, b, strict=True)", "lengths 5 and 3"),
+        (6, "k + 1", "unbound"),
+        (7, "3 ** (6 - case)", "negative power"),
     ],
 )
 def test_faults(backend, case, source, match):

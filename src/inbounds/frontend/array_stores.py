@@ -21,16 +21,18 @@ from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Record, boolean, i64
 
-_FALSE = ir.Const(boolean, False)
+_TRUE: ir.Value = ir.Const(boolean, True)
+_FALSE: ir.Value = ir.Const(boolean, False)
 
 
 def store(cx: Context, place: View, value: Any) -> None:
     """Translates `place[...] = value`, where the place is one element or has axes left."""
     is_record = type(place.element) is Record
     if not place.shape or not (is_record or arrays.is_operand(value)):
-        return memory.write(cx, place, value)
+        memory.write(cx, place, value)
+        return
     if value is place:  # It has been updated in place.
-        return None
+        return
     value = arrays.fresh(cx, value)
     is_item = is_record and not arrays.is_array(value)
     shape = () if is_item else arrays.shape_of(cx, value)
@@ -51,7 +53,7 @@ def store(cx: Context, place: View, value: Any) -> None:
         )
 
     sources = [view for view in dict.fromkeys(arrays.views_in(value)) if _may_clash(cx, place, view)]
-    return control.branch(cx, bool(sources) and _goes_backwards(cx, place, sources), backwards, forwards)
+    control.branch(cx, bool(sources) and _goes_backwards(cx, place, sources), backwards, forwards)
 
 
 def _origin(cx: Context, pointer: ir.Value) -> tuple[ir.Value, list[ir.Value]]:
@@ -86,7 +88,7 @@ def _are_alike(place: View, source: View) -> bool:
 
 
 def _all(cx: Context, conditions: Iterable[ir.Value]) -> ir.Value:
-    return functools.reduce(functools.partial(cx.op, Opcode.AND), conditions, ir.Const(boolean, True))
+    return functools.reduce(functools.partial(cx.op, Opcode.AND), conditions, _TRUE)
 
 
 def _any(cx: Context, conditions: Iterable[ir.Value]) -> ir.Value:
@@ -94,7 +96,7 @@ def _any(cx: Context, conditions: Iterable[ir.Value]) -> ir.Value:
 
 
 def _equal(cx: Context, a: ir.Value, b: ir.Value) -> ir.Value:
-    return ir.Const(boolean, True) if dataflow.same(a, b) else cx.op(Opcode.EQ, a, b)
+    return _TRUE if dataflow.same(a, b) else cx.op(Opcode.EQ, a, b)
 
 
 def _span(cx: Context, view: View) -> tuple[ir.Value, ir.Value]:

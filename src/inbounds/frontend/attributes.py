@@ -104,6 +104,7 @@ def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
         "itemsize": view.element.itemsize,
         "T": View(view.pointer, view.element, view.shape[::-1], view.strides[::-1]),
         "view": Builtin(lambda cx, dtype: views.reinterpret(cx, view, subject, dtype)),
+        "ravel": Builtin(lambda cx: views.reshape(cx, view, subject, -1)),
         "reshape": Builtin(lambda cx, *shape: views.reshape(cx, view, subject, *shape)),
     }.get(name)
 

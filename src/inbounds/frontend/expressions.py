@@ -30,6 +30,7 @@ from inbounds.frontend.tiles import grids, shapes
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    LoopVariable,
     Number,
     Ragged,
     RecordReference,
@@ -136,6 +137,12 @@ def _name(cx: Context, node: ast.Name) -> Any:
             else ""
         )
         raise CompileError(f"`{node.id}` {value.reason}", cx.where, after=merge)
+    if isinstance(value, LoopVariable):
+        site = cx.site(
+            ir.Failure.ASSERTION, detail=f"`{node.id}` is unbound, since its loop had no iteration"
+        )
+        cx.check(numbers.condition(cx, value.is_bound), site)
+        return value.value
     return value
 
 

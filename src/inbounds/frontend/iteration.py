@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -77,7 +78,7 @@ def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
             items: Indexed = _consume(cx, over)
             return items
         case tuple():
-            return Indexed(int64(len(over)), lambda i: over[int(constant(as_value(i)) or 0)], len(over))
+            return Indexed(int64(len(over)), functools.partial(operator.getitem, over), len(over))
         case range():
             return _of_range(cx, RunTimeRange(*_bounds(cx, over)))
         case RunTimeRange():
@@ -120,6 +121,13 @@ def _of_range(cx: Context, over: RunTimeRange) -> Indexed:
         count = cx.select(upwards, rising, cx.op(Opcode.SUB, 0, cx.op(Opcode.FLOORDIV, distance, step)))
     items = Indexed(count, lambda i: python_int(cx.op(Opcode.ADD, start, cx.op(Opcode.MUL, i, step))))
     return backwards(cx, items) if over.backwards else items
+
+
+def has_items(cx: Context, over: range | RunTimeRange) -> bool | Number:
+    if isinstance(over, range):
+        return bool(over)
+    rises, falls = cx.op(Opcode.LT, over.start, over.stop), cx.op(Opcode.LT, over.stop, over.start)
+    return Number(cx.select(cx.op(Opcode.LT, 0, over.step), rises, falls))
 
 
 def backwards(cx: Context, items: Indexed) -> Indexed:

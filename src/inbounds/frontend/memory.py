@@ -9,7 +9,7 @@ from typing import Any
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.specs import ArraySpec
+from inbounds.frontend.specs import MAX_RANK, ArraySpec
 from inbounds.frontend.values import (
     AnyTile,
     Complex,
@@ -93,6 +93,8 @@ def checked_index(cx: Context, index: Any, shape: Sequence[ir.Value], axis: int,
 
 def narrow(cx: Context, view: View, items: Sequence[Any], subject: str) -> View:
     """Applies indices and slices to a view's first axes. With no axis left, the result is one element."""
+    if any(item is None or item is ... for item in items):
+        return _with_placeholders(cx, view, list(items), subject)
     if len(items) > len(view.shape):
         cx.fail(f"too many indices: `{subject}` is {describe(view)}")
     pointer, shape, strides = view.pointer, [], []
@@ -107,6 +109,24 @@ def narrow(cx: Context, view: View, items: Sequence[Any], subject: str) -> View:
         pointer = advance(cx, pointer, first, stride)
     rest = slice(len(items), None)
     return View(pointer, view.element, (*shape, *view.shape[rest]), (*strides, *view.strides[rest]))
+
+
+def _with_placeholders(cx: Context, view: View, items: list[Any], subject: str) -> View:
+    """Applies a subscript in which `...` stands for whole axes, or `None` adds an axis of one element."""
+    if items.count(...) > 1:
+        cx.fail("a subscript has at most one `...`")
+    if ... in items:
+        at, given = items.index(...), len(items) - items.count(None) - 1
+        items[at : at + 1] = [slice(None)] * (len(view.shape) - given)
+    result = narrow(cx, view, [item for item in items if item is not None], subject)
+    shape, strides = list(result.shape), list(result.strides)
+    for axis, item in enumerate(item for item in items if item is None or isinstance(item, slice)):
+        if item is None:
+            shape.insert(axis, int64(1))
+            strides.insert(axis, int64(0))
+    if len(shape) > MAX_RANK:
+        cx.fail(f"an array has at most {MAX_RANK} axes")
+    return View(result.pointer, result.element, tuple(shape), tuple(strides))
 
 
 def checked_slice(

@@ -22,6 +22,7 @@ from inbounds.frontend.values import (
     Compound,
     Deferred,
     FloatKind,
+    LoopVariable,
     Number,
     Ragged,
     RecordReference,
@@ -186,6 +187,8 @@ def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
 def kind_of(value: Any) -> Any:
     """A key for the structure of a compound value. Two such values can merge if their keys are equal."""
     match value := viewed(value):
+        case LoopVariable():
+            return LoopVariable
         case tuple():
             return len(value)
         case Compound():

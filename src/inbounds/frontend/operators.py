@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import numbers, special_methods
+from inbounds.frontend import iteration, numbers, special_methods
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
@@ -20,6 +20,7 @@ from inbounds.frontend.values import (
     AnyTile,
     FloatKind,
     Number,
+    RunTimeRange,
     StructInstance,
     Weak,
     describe,
@@ -31,7 +32,7 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Record, Scalar, boolean, f32, i64, u64
+from inbounds.ir.types import Record, Scalar, boolean, f32, i32, i64, u64
 from inbounds.language import environment
 
 _BINARY: dict[type, tuple[Callable[[Any, Any], Any], Opcode]] = {
@@ -203,14 +204,29 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
         return binary(cx, ast.Div, 1, power(cx, binary(cx, ast.Div, base, 1), -count))
     if floats or (isinstance(count, int) and count < 0):
         return float_operation(cx, Opcode.MATH, base, exponent, attribute="pow")
-    if not is_two:
-        cx.fail("an integer's exponent must be a constant, unless the base is 2; make the base a float")
-    result, count = binary(cx, ast.LShift, 1, exponent), numbers.integer(cx, exponent, "an exponent")
-    problem = "an integer cannot hold 2 to a negative power; make the base a float"
+    count = numbers.integer(cx, exponent, "an exponent")
+    problem = "an integer cannot hold a number to a negative power; make the base a float"
     site = cx.site(ir.Failure.ASSERTION, detail=problem)
+    result = binary(cx, ast.LShift, 1, exponent) if is_two else None
     cx.check(cx.op(Opcode.LE, 0, count), site)
+    if not is_two:
+        return _power_by_squaring(cx, base, exponent, count)
     cx.powers[result.value] = Power(count, site)
     return result
+
+
+def _power_by_squaring(cx: Context, base: Any, exponent: Any, count: ir.Value) -> Any:
+    type = promote(cx, base, exponent)
+    factor, one = adapt(cx, base, type.type), ir.Const(type.type, 1)
+    length = cx.cast(cx.op(Opcode.SUB, count.type.bits, cx.op(Opcode.CLZ, count, type=i32)), i64)
+
+    def step(result: Number, bit: Number) -> Any:
+        is_set = cx.cast(cx.op(Opcode.AND, cx.op(Opcode.SHR, count, bit.value), 1), boolean)
+        squared = cx.op(Opcode.MUL, result.value, result.value)
+        return type.number(cx.op(Opcode.MUL, squared, cx.select(is_set, factor, one)))
+
+    bits = RunTimeRange(ir.Const(i64, 0), length, ir.Const(i64, 1), backwards=True)
+    return iteration.fold(cx, bits, type.number(one), step)
 
 
 def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:

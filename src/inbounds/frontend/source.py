@@ -82,6 +82,21 @@ def named_in(root: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(node.id for node in ast.walk(root) if isinstance(node, ast.Name)))
 
 
+@functools.lru_cache(maxsize=1024)
+def read_outside_their_loops(definition: Definition) -> frozenset[str]:
+    """The names that are read anywhere but in the body of a `for` or a comprehension that binds them."""
+    return frozenset(_free_reads(definition))
+
+
+def _free_reads(root: ast.AST) -> set[str]:
+    if isinstance(root, ast.Name):
+        return {root.id} if isinstance(root.ctx, ast.Load) else set()
+    names = set[str]().union(*map(_free_reads, ast.iter_child_nodes(root)))
+    for clause in [root] if isinstance(root, ast.For) else getattr(root, "generators", ()):
+        names -= set(named_in(clause.target))
+    return names
+
+
 def _bindings(nodes: Iterable[ast.AST]) -> Iterable[str]:
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -22,15 +22,19 @@ from inbounds.frontend import (
     source,
     special_methods,
 )
-from inbounds.frontend.context import Context, Join
+from inbounds.frontend.context import Context, Join, Key
 from inbounds.frontend.tiles import grids
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    LoopVariable,
     Number,
+    RunTimeRange,
     StructInstance,
+    Unusable,
     View,
     describe,
+    python_int,
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import UPDATE, Opcode
@@ -238,7 +242,26 @@ def _for(cx: Context, node: ast.For) -> None:
                 iteration.each(cx, over, node, visit, source.text_of(node.iter))
         run(cx, node.orelse)
 
+    if not (key := _outliving_variable(cx, node, over)):
+        control.scope(cx, whole)
+        return
+    before = cx.variables.get(key)
+    unbound = LoopVariable(python_int(memory.int64(0)), False)
+    cx.variables[key], was_bound = before if isinstance(before, LoopVariable) else unbound
     control.scope(cx, whole)
+    has_run = operators.combine(cx, ast.BitOr, [was_bound, iteration.has_items(cx, over)])
+    if has_run is not True and not isinstance(cx.variables[key], Unusable):
+        cx.variables[key] = LoopVariable(cx.variables[key], has_run)
+
+
+def _outliving_variable(cx: Context, node: ast.For, over: Any) -> Key | None:
+    """The variable of a loop over a range, if it has no value yet and may be read after the loop."""
+    if not isinstance(node.target, ast.Name) or not isinstance(over, range | RunTimeRange) or node.orelse:
+        return None
+    key = cx.frame, node.target.id
+    if key in cx.variables and not isinstance(cx.variables[key], Unusable | LoopVariable):
+        return None
+    return key if key[1] in source.read_outside_their_loops(cx.frame.definition) else None
 
 
 def _return(cx: Context, value: Any) -> NoReturn:

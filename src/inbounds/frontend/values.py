@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -131,6 +131,13 @@ class Unusable:
 
     reason: str
     where: Location | None = None
+
+
+class LoopVariable(NamedTuple):
+    """The variable of a `for` after its loop. It is unbound if the range was empty, so a read is checked."""
+
+    value: Any
+    is_bound: Any
 
 
 class DescribedValue:
@@ -285,6 +292,8 @@ def describe(value: Any) -> str:
             return f"a {value.struct.cls.__name__}"
         case RunTimeRange() | range():
             return "a range"
+        case LoopVariable():
+            return "the variable of a loop that may be empty"
         case tuple():
             return f"a tuple of {len(value)}"
         case DescribedValue():

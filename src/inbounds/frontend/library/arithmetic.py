@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, is_float, is_weak
@@ -96,7 +98,7 @@ def _to_integer(name: str, cx: Context, value: Any, /) -> Any:
     return python_int(cx.cast(float_operation(cx, Opcode.MATH, value, attribute=name).value, i64))
 
 
-for _function, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc"), (round, "rint")):
+for _function, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc")):
     RULES[_function] = functools.partial(_to_integer, _name)
 
 
@@ -106,8 +108,22 @@ def _math_rule(name: str) -> Callable[..., Any]:
     return lambda cx, x, y, /: math_function(cx, name, x, y)
 
 
-for _name in MATH_FUNCTIONS.keys() - {"floor", "ceil", "trunc", "rint", "log", "fmin", "fmax"}:
+for _name in MATH_FUNCTIONS.keys() - {"floor", "ceil", "trunc", "rint", "log", "hypot", "fmin", "fmax"}:
     RULES[getattr(math, "gamma" if _name == "tgamma" else _name)] = _math_rule(_name)
+
+
+@implements(math.hypot)
+def _hypot(cx: Context, first: Any, second: Any = 0.0, /, *others: Any) -> Any:
+    return functools.reduce(functools.partial(math_function, cx, "hypot"), (first, second, *others))
+
+
+@implements(round)
+def _round(cx: Context, number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _to_integer("rint", cx, number)
+    if isinstance(number, Weak) and number.kind is FloatKind.PYTHON:
+        cx.fail("Python rounds its own floats in decimal, which a kernel cannot do; use `np.round`")
+    return RULES[np.round](cx, number, ndigits)
 
 
 @implements(math.log)

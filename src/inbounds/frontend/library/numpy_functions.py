@@ -298,4 +298,5 @@ def _refuse_allocation(cx: Context, *args: Any, **keywords: Any) -> None:
     cx.fail("a kernel cannot allocate; use a tuple, or `a = ib.local(shape, dtype)` and then `a[:] = 0`")
 
 
-RULES.update(dict.fromkeys((np.array, np.empty, np.full, np.ones, np.zeros), _refuse_allocation))
+for _name in ("array", "empty", "full", "ones", "zeros"):
+    RULES[getattr(np, _name)] = _refuse_allocation

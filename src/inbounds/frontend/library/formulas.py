@@ -1,0 +1,74 @@
+"""Rules for the functions of Python and `math` that are short formulas in other operations."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend import control, iteration, numbers, promotion
+from inbounds.frontend.context import Context, Join
+from inbounds.frontend.operators import binary, compare
+from inbounds.frontend.rules import RULES, implements
+from inbounds.frontend.values import Number, python_int
+from inbounds.ir.types import i64, u64
+
+_EUCLID_STEPS = 94  # More than any two 64-bit numbers take.
+
+
+@implements(math.dist)
+def _dist(cx: Context, p: Any, q: Any, /) -> Any:
+    def step(length: Any, pair: tuple[Any, Any]) -> Any:
+        gap = binary(
+            cx, ast.Sub, *(RULES[float](cx, each) if not numbers.is_float(each) else each for each in pair)
+        )
+        return RULES[math.hypot](cx, length, gap)
+
+    return iteration.fold(cx, RULES[zip](cx, p, q, strict=True), 0.0, step)
+
+
+@implements(math.modf)
+def _modf(cx: Context, x: Any, /) -> tuple[Any, Any]:
+    whole = RULES[math.copysign](cx, RULES[np.trunc](cx, x), x)
+    fraction = RULES[np.where](cx, RULES[math.isinf](cx, x), 0, binary(cx, ast.Sub, x, whole))
+    return RULES[math.copysign](cx, fraction, x), whole
+
+
+@implements(math.gcd)
+def _gcd(cx: Context, *integers: Any) -> Any:
+    def magnitude(value: Any) -> Number:
+        return Number(cx.cast(RULES[abs](cx, Number(_wide(cx, value))).value, u64))
+
+    def of_two(a: Number, b: Number) -> Any:
+        def euclid(done: Join) -> Any:
+            def step(pair: tuple[Number, Number], _: Any) -> tuple[Number, Number]:
+                a, b = pair
+                control.branch(cx, numbers.condition(cx, b), lambda: None, lambda: control.jump(cx, done, a))
+                return b, binary(cx, ast.Mod, a, b)
+
+            return iteration.fold(cx, range(_EUCLID_STEPS), (a, b), step)[0]
+
+        return control.scope(cx, euclid)
+
+    return python_int(cx.cast(functools.reduce(of_two, map(magnitude, integers)).value, i64))
+
+
+def _wide(cx: Context, value: Any) -> Any:
+    integer = numbers.integer(cx, value, "each argument")
+    return integer if integer.type is u64 else cx.cast(integer, i64)
+
+
+@implements(sorted)
+def _sorted(cx: Context, iterable: Any, /, *, reverse: Any = False) -> tuple[Any, ...]:
+    """An insertion sort without branches, which is stable."""
+    items = list(iteration.unrolled(cx, iterable))
+    kind = ast.Gt if numbers.constant_integer(cx, reverse, "`reverse`") else ast.Lt
+    for end in range(1, len(items)):
+        for k in range(end, 0, -1):
+            a, b = items[k - 1 : k + 1]
+            swaps = numbers.condition(cx, compare(cx, kind, b, a))
+            items[k - 1 : k + 1] = promotion.choose(cx, swaps, b, a), promotion.choose(cx, swaps, a, b)
+    return tuple(items)
