@@ -73,7 +73,7 @@ class _Writer:
         body = "\n".join(self.lines)
         words = set(re.findall(r"\w+", body))
         parameters = tuple(name for name in PARAMETERS if name in words)
-        text = f"import inbounds as ib\n\n{LOOK_UP * ('look_up' in words)}\n"
+        text = f"import numpy as np\n\nimport inbounds as ib\n\n{LOOK_UP * ('look_up' in words)}\n"
         text += f"def kernel({', '.join(parameters)}):\n{body}\n"
         piece = self.shape if self.is_partitioned else None
         return Source(text, parameters, (self.threads,), piece, self.factor, self.batches)
@@ -136,7 +136,11 @@ class _Writer:
     def tile(self, shape, depth=2):
         if depth == 0:
             return self.leaf(shape)
-        kind, depth = self.random.randrange(12), depth - 1
+        kind, depth = self.random.randrange(14), depth - 1
+        if kind == 12:
+            return f"{self.tile(tuple(self.random.sample(shape, len(shape))), depth)}.reshape({shape})"
+        if kind == 13:
+            return self.part(shape, depth)
         if kind == 0:
             return f"{self.tile(shape[::-1], depth)}.T"
         if kind in (1, 2) and (reduced := self.reduction(shape, depth)):
@@ -166,6 +170,21 @@ class _Writer:
         method = self.pick("sum", "sum", "min", "max")
         return f"ib.i32({self.tile(larger, depth)}.{method}(axis={axis}, keepdims={keeps}))"
 
+    def part(self, shape, depth):
+        """A slice or a gather along one axis."""
+        axis = self.random.randrange(len(shape))
+        size, times = shape[axis], self.pick(1, 2, 4)
+        while not self.fits(larger := (*shape[:axis], size * times, *shape[axis + 1 :])) and times > 1:
+            times //= 2
+        start = self.pick(size * self.random.randrange(times), self.random.randint(0, size * (times - 1)))
+        item = self.pick(
+            f"{start}:{start + size}",
+            f"{self.random.randrange(times)}::{times}",
+            f"::{-times}",
+            f"(ib.tile.arange({size}) * 3 + ib.i32(n)) % {size * times}",
+        )
+        return f"{self.tile(larger, depth)}[{':, ' * axis}{item}]"
+
     def small(self, shape, depth, type):
         """A factor."""
         is_turned = self.chance(0.3)
@@ -188,6 +207,7 @@ class _Writer:
         self.budget -= 1
         nested = (self.branch, *[self.count] * 2, *[self.iterate] * 2, self.repeat) * (self.depth < 3)
         simple = self.assign, self.update, self.update, self.store, self.store, self.share, self.single
+        simple += (self.order,)
         self.pick(*simple, *nested, *[self.pipeline] * (self.multiplies and self.depth < 3))()
 
     def body(self):
@@ -234,6 +254,20 @@ class _Writer:
         self.emit(f"ib.tiles({cells}, (8, 16))[0, 0] = {self.operand((8, 16), 1)}")
         self.emit("ib.barrier()")
         self.emit(f"total += ib.tiles({self.array(cells)}, {self.shape}, 2)[{self.index()}, 0]")
+
+    def order(self):
+        """The model does not follow padding, so the tile passes through a shared array that it fills."""
+        cells, shape, axis = self.name("cells"), self.some_shape(2), self.pick(0, 1)
+        self.emit(f"{cells} = ib.shared({shape}, ib.i32)")
+        self.emit(f"ib.tiles({cells}, {shape})[0, 0] = {self.tile(shape, 1)}")
+        x = f"ib.tiles({cells}, {shape})[0, 0]" + self.pick("", ".T", "[::-1]", f".reshape({shape[::-1]})")
+        result = self.pick(
+            f"np.sort({x}, {axis})",
+            f"np.argsort({x}, {axis}, stable=True)",
+            f"{x}.{self.pick('argmin', 'argmax', 'cumsum')}({axis})",
+            f"ib.tile.scan(lambda a, b: b if b % 3 else a, {x}, {axis})",
+        )
+        self.emit(f"total += ib.i32((ib.i32(ib.i32({result}).cumsum()) % 7).sum())")
 
     def single(self):
         self.emit("ib.barrier()")

@@ -111,6 +111,10 @@ def _map(function, tile, *others):
     return np.reshape([function(each, *others) for each in tile.ravel().tolist()], tile.shape)
 
 
+def _scan(function, tile, axis):
+    return np.apply_along_axis(lambda line: list(itertools.accumulate(line, function)), axis, tile)
+
+
 _TYPES = {"i32": np.int32, **dict.fromkeys(("f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"), np.float64)}
 _IB = SimpleNamespace(
     **{name: _cast(dtype) for name, dtype in _TYPES.items()},
@@ -127,6 +131,7 @@ _IB = SimpleNamespace(
         zeros=lambda shape, type: type(np.zeros(shape)),
         where=lambda *operands: np.where(*operands).view(Tile),
         map=_map,
+        scan=_scan,
         pipeline=_pipeline,
     ),
 )

@@ -26,7 +26,7 @@ from inbounds.frontend import (
 from inbounds.frontend.comprehensions import Comprehension
 from inbounds.frontend.context import CallFrame, Context
 from inbounds.frontend.formatting import FormatField, FormattedText
-from inbounds.frontend.tiles import grids, shapes
+from inbounds.frontend.tiles import elementwise, gathers, grids, subscripts
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
@@ -224,12 +224,17 @@ def _subscript(cx: Context, node: ast.Subscript) -> Any:
     owner, subject = evaluate(cx, node.value), source.text_of(node.value)
     if has_item_method(cx, owner, node, "__getitem__"):
         return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
+    if isinstance(view := memory.as_view(cx, owner), View):
+        items = subscript_items(cx, node.slice)
+        if elementwise.has_tile(items):
+            return gathers.from_array(cx, view, items, subject)
+        return memory.read(cx, memory.narrow(cx, view, items, subject))
     if found := place(cx, owner, node):
         return memory.read(cx, found)
     if isinstance(owner, TileGrid):
         return grids.read(cx, grids.narrow(cx, owner, subscript_items(cx, node.slice), subject))
     if isinstance(owner, AnyTile):
-        return shapes.subscript(cx, owner, subscript_items(cx, node.slice))
+        return subscripts.subscript(cx, owner, subscript_items(cx, node.slice), subject)
     if isinstance(owner, arrays.ArrayExpression):
         return arrays.subscript(cx, owner, subscript_items(cx, node.slice), subject)
     if isinstance(owner, np.ndarray):

@@ -8,7 +8,8 @@ from typing import Any
 
 from inbounds.frontend import operators
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Complex, Number, Weak, describe, is_static
+from inbounds.frontend.tiles import printing
+from inbounds.frontend.values import AnyTile, Complex, Number, Weak, describe, is_static
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f64, i64
@@ -57,17 +58,31 @@ def template(cx: Context, parts: Sequence[Any]) -> tuple[ir.Template, list[ir.Va
     """The pattern for some text, and its run-time values as 64-bit words. A float is the bits of an f64."""
     pattern, types, words = "", [], []
     for field in (field for part in parts for field in _flatten(part)):
-        if isinstance(field.value, Number | Weak):
-            value = field.value.value
-            operators.at_compile_time(cx, format, value.type.convert(0), field.spec)
-            pattern += f"{{:{field.spec}}}"
-            types.append(value.type)
-            if value.type.is_float:
-                value = cx.op(Opcode.BIT_CAST, cx.cast(value, f64), type=i64)
-            words.append(cx.cast(value, i64))
+        if isinstance(field.value, Number | Weak | AnyTile):
+            if isinstance(field.value, AnyTile):
+                if field.spec:
+                    cx.fail("a tile is shown as NumPy shows an array, which takes no format")
+                values = printing.shown_elements(cx, field.value)
+                pattern += f"{{{'x'.join(map(str, field.value.shape))}}}"
+            else:
+                values = [field.value.value]
+                operators.at_compile_time(cx, format, values[0].type.convert(0), field.spec)
+                pattern += f"{{:{field.spec}}}"
+            types += [value.type for value in values]
+            words += [_word(cx, value) for value in values]
         elif is_static(field.value):
             shown = operators.at_compile_time(cx, format, field.value, field.spec)
             pattern += shown.replace("{", "{{").replace("}", "}}")
         else:
-            cx.fail(f"only numbers, tuples and text can be shown, not {describe(field.value)}")
+            cx.fail(f"only numbers, tiles, tuples and text can be shown, not {describe(field.value)}")
     return ir.Template(pattern, tuple(types)), words
+
+
+def _word(cx: Context, value: ir.Value) -> ir.Value:
+    return (
+        cx.op(Opcode.BIT_CAST, cx.cast(value, f64), type=i64) if value.type.is_float else cx.cast(value, i64)
+    )
+
+
+def shows_tile(parts: Sequence[Any]) -> bool:
+    return any(isinstance(field.value, AnyTile) for part in parts for field in _flatten(part))

@@ -16,7 +16,7 @@ from inbounds.frontend.values import AnyTile, Builtin, Number, StructInstance, U
 from inbounds.ir import nodes as ir
 from inbounds.language.table import Table
 
-_TILE_TRAITS = ("layout", "matrix", "is_transposed", "kind")
+_TILE_TRAITS = ("layout", "matrix", "is_transposed", "kind", "has_validity")
 
 
 class LoopTypeCache:

@@ -38,7 +38,7 @@ from inbounds.frontend.values import (
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.tiles import TileLayout, blocked
-from inbounds.ir.types import SCALARS, Pointer, boolean, i64, u64
+from inbounds.ir.types import SCALARS, Pointer, boolean, i32, i64, u64
 from inbounds.language.table import Table
 
 
@@ -98,14 +98,14 @@ class Tiled:
     element: ResultType
     layout: TileLayout | None
     probing: bool = False
+    has_validity: bool = False
 
     def joined(self, other: Tiled, element: ResultType) -> Tiled:
         """Merges two tiles. A non-default layout wins, since it probably belongs to a matrix product."""
         found = [each.layout for each in (self, other) if each.layout]
         non_default = [each for each in found if each != blocked(each.shape, 1 << len(each.owners))]
-        return (
-            Tiled(self.shape, element, (non_default or found)[0]) if found else replace(self, element=element)
-        )
+        both = replace(self, element=element, has_validity=self.has_validity or other.has_validity)
+        return replace(both, layout=(non_default or found)[0], probing=False) if found else both
 
 
 MergeShape = Fixed | Typed | WeakInt | WeakFloat | Parts | Tiled | Unusable
@@ -231,7 +231,7 @@ def _opened(value: Any, variables: Variables) -> MergeShape:
         return Typed(value.type, value.pinned, value.python) if isinstance(value, Number) else Typed(boolean)
     if isinstance(value, AnyTile):
         layout = value.layout if isinstance(value, RegisterTile) else None
-        return Tiled(value.shape, ResultType(value.type, value.kind), layout)
+        return Tiled(value.shape, ResultType(value.type, value.kind), layout, has_validity=value.has_validity)
     if numbers.is_weak(value) and numbers.is_float(value):
         return WeakFloat(numbers.float_kind(value), isinstance(value, Weak) and bool(value.is_f32))
     if numbers.is_weak(value):
@@ -293,7 +293,7 @@ def with_defaults(cx: Context, merge: MergeShape) -> MergeShape:
     if isinstance(merge, Parts):
         return replace(merge, parts=tuple(with_defaults(cx, part) for part in merge.parts))
     if isinstance(merge, Tiled):
-        return Tiled(merge.shape, merge.element, merge.layout or threads.default_layout(cx, merge.shape))
+        return replace(merge, layout=merge.layout or threads.default_layout(cx, merge.shape), probing=False)
     return Typed(i64, python=True) if isinstance(merge, WeakInt) else merge
 
 
@@ -422,7 +422,10 @@ def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) ->
     elif isinstance(merge, Tiled):
         tile = registers.with_layout(cx, value, merge.layout or threads.default_layout(cx, merge.shape))
         yield from (numbers.convert(cx, value.element(each), merge.element.type) for each in tile.values)
-        yield from padding.lengths(cx, value)
+        if merge.has_validity:
+            yield from registers.with_layout(cx, padding.validity(cx, value), tile.layout).values
+        else:
+            yield from padding.lengths(cx, value)
     elif isinstance(merge, Typed | WeakInt | WeakFloat):
         yield numbers.convert(cx, value, _passed_as(merge))
         if isinstance(merge, WeakFloat) and merge.is_mixed:
@@ -444,6 +447,10 @@ def receive(cx: Context, merge: MergeShape, receivers: list[ir.Value], variables
         layout = merge.layout or threads.default_layout(cx, merge.shape)
         receivers += (ir.Value(type) for _ in layout.offsets)
         tile = registers.from_values(layout, receivers[-len(layout.offsets) :])
+        if merge.has_validity:
+            levels = registers.from_values(layout, [ir.Value(i32) for _ in layout.offsets])
+            receivers += levels.values
+            return replace(tile, kind=kind, validity=lambda: levels)
         receivers += (ir.Value(i64) for _ in merge.shape)
         return replace(tile, kind=kind, extents=tuple((length,) for length in receivers[-len(tile.shape) :]))
     receivers.append(value := ir.Value(_passed_as(merge)))

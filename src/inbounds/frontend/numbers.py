@@ -144,7 +144,7 @@ def integer(cx: Context, value: Any, what: str) -> ir.Value:
     if not is_number(value) or is_float(value):
         fix = "; convert it with `int()`, or divide with `//`" if is_number(value) else ""
         if isinstance(value, AnyTile):
-            fix = "; load whole tiles with `ib.tiles`, or gather with `ib.tile.map`"
+            fix = "; load whole tiles with `ib.tiles`, or index element by element in `ib.tile.map`"
         cx.fail(f"{what} must be an integer, not {describe(value)}{fix}")
     return adapt(cx, value, widened(type_of(value)))
 

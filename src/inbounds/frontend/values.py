@@ -207,6 +207,17 @@ class AnyTile(DescribedValue):
     """The kind of its elements, if they are weak floats."""
     extents: Extents = field(default=(), kw_only=True)
     """Where the tile's padding starts on each axis. See `tiles.padding`."""
+    validity: Callable[[], AnyTile] | None = field(default=None, kw_only=True)
+    """If its padding may be anywhere, this emits a tile that says where, and `extents` mean nothing."""
+
+    @property
+    def has_validity(self) -> bool:
+        return self.validity is not None
+
+    @property
+    def computed_kind(self) -> FloatKind | None:
+        """The kind of a sum or product of its elements."""
+        return FloatKind.PYTHON if self.kind is FloatKind.LITERAL else self.kind
 
     def element(self, value: ir.Value) -> Number | Weak:
         return Weak(value, kind=self.kind) if self.kind else Number(value)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -93,10 +94,25 @@ class Failure(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    """Text with run-time values in it: a `str.format` pattern and the type of each field."""
+    """Text with run-time values in it: a `str.format` pattern and the type of each value.
+
+    A field whose name is a shape, such as `{4x8}`, is a tile. Its values are those of `shown_ranges`.
+    """
 
     pattern: str
     types: tuple[Scalar, ...] = ()
+
+
+MOST_SHOWN = 1000  # As in NumPy, only the edges of a larger tile are printed.
+
+
+def shown_ranges(shape: tuple[int, ...]) -> list[list[range]]:
+    """The parts of each axis of a tile that are recorded for `print`."""
+    is_large = math.prod(shape) > MOST_SHOWN
+    return [
+        [range(4), range(extent - 4, extent)] if is_large and extent > 8 else [range(extent)]
+        for extent in shape
+    ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,11 @@ def bits_of(extent: int) -> range:
     return range(extent.bit_length() - 1)
 
 
+def flat_bits(shape: Shape) -> list[Bit]:
+    """The bits of the coordinates, in their order in a row-major index, from the lowest."""
+    return [(axis, bit) for axis in reversed(range(len(shape))) for bit in bits_of(shape[axis])]
+
+
 @dataclasses.dataclass(frozen=True)
 class TileLayout:
     """Which thread holds each element of a tile in its registers.
@@ -87,7 +92,7 @@ class TileLayout:
 
 def blocked(shape: Shape, threads: int) -> TileLayout:
     """The default layout: a thread holds up to four consecutive elements, and the next thread the next."""
-    bits = [(axis, bit) for axis in reversed(range(len(shape))) for bit in bits_of(shape[axis])]
+    bits = flat_bits(shape)
     count = len(bits_of(threads))
     own = max(min(2, len(bits) - count, len(bits_of(shape[-1]))), 0)
     return TileLayout(shape, (*bits[own:], *[None] * count)[:count])

@@ -24,6 +24,8 @@ class Elementwise:
     """The extent of each axis."""
     ndim: int
     """The number of axes."""
+    size: int
+    """The number of elements."""
     dtype: Any
     """The type of the elements. Calling it is a cast."""
 
@@ -51,8 +53,6 @@ class Elementwise:
 class View(Elementwise):
     """An array in a kernel, or a part of one. Every access is checked."""
 
-    size: int
-    """The number of elements."""
     itemsize: int
     """The bytes in one element."""
     real: Array
@@ -145,6 +145,29 @@ class TileValue(Elementwise):
 
     def max(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The greatest elements along an axis, or the greatest of all."""
+
+    def argmin(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """The index of the first NaN, or else of the first least element. It is never that of padding."""
+
+    def argmax(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """The index of the first NaN, or else of the first greatest element. It is never that of padding."""
+
+    def argsort(self, axis: Any = -1) -> Tile:
+        """The indices that would sort the tile along an axis, with the padding last."""
+
+    def cumsum(self, axis: Any = None) -> Tile:
+        """The running sums along an axis, or along the flattened tile."""
+
+    def cumprod(self, axis: Any = None) -> Tile:
+        """The running products along an axis, or along the flattened tile."""
+
+    def reshape(self, *shape: Any) -> Tile:
+        """The same elements in another shape. One extent may be -1."""
+
+    def ravel(self) -> Tile:
+        """The same elements along one axis."""
+
+    flatten = ravel
 
     # A checker takes a row of a grid of tiles for a tile, and such a row can be iterated and assigned to.
     def __iter__(self) -> Union[Iterator[Tile], Any]: ...

@@ -9,7 +9,7 @@ from inbounds.language.intrinsic import intrinsic
 if TYPE_CHECKING:
     from inbounds.language.interfaces import Grid, Tile
 
-__all__ = ["arange", "full", "map", "pipeline", "where", "zeros"]
+__all__ = ["arange", "argsort", "full", "map", "pipeline", "scan", "sort", "where", "zeros"]
 
 
 @intrinsic
@@ -56,3 +56,21 @@ def map(function: Any, *operands: Any) -> Tile:
 @intrinsic
 def pipeline(*sequences: Any, stages: int = 3) -> Any:
     """Like `zip` of rows or columns of tiles, for a loop: they are copied to shared memory ahead of use."""
+
+
+@intrinsic
+def scan(function: Any, tiles: Any, axis: int = -1, reverse: bool = False) -> Any:
+    """The inclusive scan of a tile along an axis, by an associative `function(earlier, later)`.
+
+    For a tuple of tiles, the function takes two tuples and returns one.
+    """
+
+
+@intrinsic
+def sort(tile: Any, /, axis: int | None = -1, descending: bool = False) -> Tile:
+    """A tile sorted along an axis. NaN counts as the greatest number, and padding goes last."""
+
+
+@intrinsic
+def argsort(tile: Any, /, axis: int | None = -1, descending: bool = False) -> Tile:
+    """The indices that would sort a tile as `sort` does. Equal elements keep their order."""

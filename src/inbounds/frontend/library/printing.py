@@ -6,8 +6,9 @@ from typing import Any
 
 from inbounds.frontend import control, memory
 from inbounds.frontend.context import Context
-from inbounds.frontend.formatting import template
+from inbounds.frontend.formatting import shows_tile, template
 from inbounds.frontend.rules import implements
+from inbounds.frontend.tiles import threads
 from inbounds.frontend.values import known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -21,6 +22,13 @@ def _print(cx: Context, *values: Any, sep: Any = " ", end: Any = "\n", flush: An
     if line not in cx.program.prints:
         cx.program.prints.append(line)
     words.insert(0, memory.int64(1 + cx.program.prints.index(line)))
+    if shows_tile(parts):  # The block holds a tile together, so it prints one line.
+        control.branch(cx, cx.op(Opcode.EQ, threads.number(cx), 0), lambda: _record(cx, words), lambda: None)
+    else:
+        _record(cx, words)
+
+
+def _record(cx: Context, words: list[ir.Value]) -> None:
     log = cx.log = cx.log or ir.Parameter(Pointer.GLOBAL, "<log>", ir.Role.DATA)
     used = cx.op(Opcode.ATOMIC, log, ir.Const(u64, len(words)), type=u64, attribute="add")
 

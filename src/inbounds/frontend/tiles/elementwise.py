@@ -54,16 +54,15 @@ def apply(
 
     made: AnyTile | None = _deferred(on, tiles, shape, result.type, nodes) if may_defer else None
     if made is None:
-        layout = _common_layout(cx, tiles, shape)
+        layout = registers.common_layout(cx, tiles, shape)
         columns = [registers.broadcast_values(cx, tile, layout) for tile in tiles]
         if _writes(nodes):
-            meets = any(isinstance(node, ir.Op) and node.code in _CONVERGENT for node in nodes)
-            made = _once_for_each(cx, on, columns, tiles, layout, result, meets)
+            made = _once_for_each(cx, on, columns, tiles, layout, result, _has_collective(nodes))
         else:
             made = registers.from_values(
                 layout, list(map(functools.cache(on) if may_defer else on, *columns))
             )
-    return dataclasses.replace(made, kind=result.kind, extents=padding.combined(tiles))
+    return padding.inherited(cx, dataclasses.replace(made, kind=result.kind), tiles)
 
 
 def converted(cx: Context, tile: AnyTile, type: Scalar) -> AnyTile:
@@ -109,6 +108,14 @@ def _deferred(
         return on(*(tile.at(at, memo) for tile in lazy_tiles))
 
     return LazyTile(shape, type, compute, max(tile.depth for tile in lazy_tiles) + 1)
+
+
+def has_effects(nodes: list[ir.Node]) -> bool:
+    return _writes(nodes) or _has_collective(nodes)
+
+
+def _has_collective(nodes: list[ir.Node]) -> bool:
+    return any(isinstance(node, ir.Op) and node.code in _CONVERGENT for node in nodes)
 
 
 def _writes(nodes: list[ir.Node]) -> bool:
@@ -157,13 +164,5 @@ def _once_for_each(
     )
 
 
-def _common_layout(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> TileLayout:
-    """The layout to compute in. A non-default one wins, since it probably belongs to a matrix product."""
-    default_layout = threads.default_layout(cx, shape)
-    found = (tile.layout for tile in tiles if isinstance(tile, RegisterTile) and tile.shape == shape)
-    return next((layout for layout in found if layout != default_layout), default_layout)
-
-
 def arange(cx: Context, count: Any) -> LazyTile:
-    shape = threads.as_shape(cx, (count,))
-    return LazyTile(shape, i32, lambda at, memo: at[0] if shape[0] > 1 else threads.int32(0))
+    return registers.coordinates(threads.as_shape(cx, (count,)), 0)

@@ -12,6 +12,7 @@ from inbounds.frontend.tiles import (
     elementwise,
     exact_matmul,
     padding,
+    reductions,
     registers,
     shapes,
     shared_memory,
@@ -44,7 +45,7 @@ def keep_in_shared(tile: AnyTile, cx: Context) -> SharedTile:
     cx.emit(Opcode.BARRIER)
     shared_memory.store(cx, own, target)
     shared_memory.publish(cx)
-    return dataclasses.replace(target, extents=tile.extents)
+    return dataclasses.replace(target, extents=tile.extents, validity=tile.validity)
 
 
 def _typed(cx: Context, tile: Any, other: Any = None) -> Any:
@@ -99,10 +100,12 @@ def multiply(cx: Context, a: Any, b: Any, accumulator: Any = None, precision: An
         results = exact_matmul.multiply(cx, spec, pointers, sums)
     else:
         results = cx.emit(Opcode.MATMUL, [*pointers, threads.number(cx), *sums], [f32] * len(sums), spec)
-    product = dataclasses.replace(
-        registers.from_values(layout, results), extents=(padding.along(a, 0), padding.along(b, 1))
+    rows, columns = (
+        reductions.with_padding_of(cx, AnyTile(own, type), tile)
+        for own, tile in (((shape[0], 1), a), ((1, shape[1]), b))
     )
-    return dataclasses.replace(product, extents=padding.combined([product, start]))
+    product = padding.inherited(cx, registers.from_values(layout, results), [rows, columns])
+    return padding.inherited(cx, product, [product, start])
 
 
 def _orientation(cx: Context, side: int, tile: AnyTile, is_exact: bool) -> tuple[AnyTile, bool]:

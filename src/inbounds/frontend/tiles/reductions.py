@@ -5,19 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import branches, registers, shapes, shared_memory, threads
+from inbounds.frontend.tiles import branches, padding, registers, shapes, shared_memory, threads
 from inbounds.frontend.tiles.threads import int32
-from inbounds.frontend.tiles.values import RegisterTile
-from inbounds.frontend.values import AnyTile, FloatKind, describe
+from inbounds.frontend.tiles.values import Coordinates, LazyTile, Memo
+from inbounds.frontend.values import AnyTile
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import LANE_BITS, TileLayout
-from inbounds.ir.types import Scalar, f64
+from inbounds.ir.types import Scalar, boolean, f64, i32, i64
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -27,14 +28,13 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
 
     Narrow types are widened first, as in arithmetic.
     """
-    own, rank = registers.to_registers(cx, tile), len(tile.shape)
-    axes = set(range(rank)) if axis is None else {numbers.constant_integer(cx, axis, "the axis")}
-    if not all(-rank <= each < rank for each in axes):
-        cx.fail(f"{describe(tile)} has no axis {min(axes)}")
-    axes, type = {each % rank for each in axes}, numbers.working(tile.type)
+    own, axes, type = (
+        registers.to_registers(cx, tile),
+        shapes.axes_of(cx, tile, axis),
+        numbers.working(tile.type),
+    )
     combine = combiner(cx, name, type)
 
-    kind = FloatKind.PYTHON if tile.kind is FloatKind.LITERAL else tile.kind
     shape = tuple(1 if each in axes else extent for each, extent in enumerate(tile.shape))
     result = own.layout.narrowed(shape)
     groups: dict[tuple[int, ...], list[ir.Value]] = {offset: [] for offset in result.offsets}
@@ -50,8 +50,62 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
         values = [combine(v, cx.op(Opcode.SHUFFLE, v, int32(1 << bit), attribute="xor")) for v in values]
     if warp_bits := [bit for bit in bits if bit >= LANE_BITS]:
         values = _across_warps(cx, combine, values, result, warp_bits, bool(tile.kind) and type is f64)
-    reduced = dataclasses.replace(registers.from_values(result, values), kind=kind, extents=tile.extents)
-    return _shaped(cx, reduced, axes, numbers.constant_integer(cx, keepdims, "`keepdims`"))
+    reduced = dataclasses.replace(registers.from_values(result, values), kind=tile.computed_kind)
+    return _shaped(cx, with_padding_of(cx, reduced, tile), axes, keepdims)
+
+
+def locate(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: Any = False) -> Any:
+    """Implements `argmin` and `argmax`: the first NaN, or else the first of the best, and never padding.
+
+    It finds the best value, gives each element a rank with its index in the low bits, and takes the least.
+    """
+    axes, type = shapes.axes_of(cx, tile, axis), numbers.working(tile.type)
+    own, count = registers.to_registers(cx, tile), math.prod(tile.shape[each] for each in axes)
+    inside = padding.mask(cx, [tile], tile.shape) or registers.splat(tile.shape, ir.Const(boolean, True))
+    inside = registers.with_layout(cx, inside, own.layout)
+    least, most = (-math.inf, math.inf) if type.is_float else (type.min, type.max)
+    worst = ir.Const(type, most if name == "min" else least)
+    data = registers.zipped(
+        cx, lambda holds, value: cx.select(holds, cx.cast(value, type), worst), [inside, own]
+    )
+    best = reduce(name, dataclasses.replace(data, kind=tile.kind), cx, axis, True)
+
+    def rank(holds: ir.Value, value: ir.Value, best: ir.Value, index: ir.Value) -> ir.Value:
+        is_best = cx.op(Opcode.AND, holds, cx.op(Opcode.EQ, value, best))
+        found = cx.select(is_best, cx.op(Opcode.ADD, index, count), int32(2 * count))
+        return cx.select(cx.op(Opcode.NE, value, value), index, found) if type.is_float else found
+
+    indices = shapes.flat_index(cx, tile.shape) if axis is None else registers.coordinates(tile.shape, *axes)
+    first = reduce("min", registers.zipped(cx, rank, [inside, data, best, indices]), cx, axis, True)
+    result = registers.zipped(cx, lambda rank: cx.cast(cx.op(Opcode.AND, rank, count - 1), i64), [first])
+    return _shaped(cx, with_padding_of(cx, result, tile), axes, keepdims)
+
+
+def with_padding_of(cx: Context, result: AnyTile, tile: AnyTile) -> AnyTile:
+    """Marks as padding the elements of a reduction of `tile` that come from nothing else."""
+
+    def reduced(levels: AnyTile) -> AnyTile:
+        for axis, extent in enumerate(result.shape):
+            if extent < levels.shape[axis]:
+                is_lazy = isinstance(levels, LazyTile)
+                levels = _lazy_maximum(cx, levels, axis) if is_lazy else reduce("max", levels, cx, axis, True)
+        return levels
+
+    validity = tile.validity and padding.moved(cx, tile, reduced)
+    return dataclasses.replace(result, extents=tile.extents, validity=validity)
+
+
+def _lazy_maximum(cx: Context, levels: Any, axis: int) -> LazyTile:
+    """Reduces lazy levels by a loop in each thread. Unlike a collective, that vanishes if nothing uses it."""
+
+    def compute(at: Coordinates, memo: Memo) -> ir.Value:
+        def step(index: ir.Value, most: Sequence[ir.Value]) -> list[ir.Value]:
+            level = levels.at((*at[:axis], cx.cast(index, i32), *at[axis + 1 :]), Memo())
+            return [cx.op(Opcode.MAX, most[0], level)]
+
+        return branches.fold(cx, (0, levels.shape[axis], 1), [int32(padding.NO_ARRAY)], step)[0]
+
+    return LazyTile((*levels.shape[:axis], 1, *levels.shape[axis + 1 :]), i32, compute, levels.depth + 1)
 
 
 def combiner(cx: Context, name: str, type: Scalar) -> Combine:
@@ -109,9 +163,7 @@ def _across_warps(
     ]
 
 
-def _shaped(cx: Context, tile: RegisterTile, axes: set[int], keeps_axes: int) -> Any:
+def _shaped(cx: Context, tile: AnyTile, axes: set[int], keepdims: Any) -> Any:
+    keeps_axes = numbers.constant_integer(cx, keepdims, "`keepdims`")
     kept = [axis for axis in range(len(tile.shape)) if keeps_axes or axis not in axes]
-    if kept:
-        return shapes.with_axes(cx, tile, kept)
-    cx.program.reduced.add(tile.values[0])
-    return tile.element(tile.values[0])
+    return shapes.with_axes(cx, tile, kept) if kept else registers.as_number(cx, tile)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from inbounds.frontend import memory
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import branches, shared_memory, threads
 from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.tiles.values import LazyTile, Memo, RegisterTile, SharedTile
-from inbounds.frontend.values import AnyTile
+from inbounds.frontend.values import AnyTile, Number, Weak
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import PACK_HALVES, Shape, TileLayout
-from inbounds.ir.types import Scalar, f64, u16, u32
+from inbounds.ir.types import Scalar, f64, i32, u16, u32
 
 
 def from_values(layout: TileLayout, values: Sequence[ir.Value]) -> RegisterTile:
@@ -25,6 +25,40 @@ def from_values(layout: TileLayout, values: Sequence[ir.Value]) -> RegisterTile:
 def splat(shape: Shape, value: ir.Value) -> LazyTile:
     """A lazy tile whose elements all equal `value`."""
     return LazyTile(shape, value.type, lambda coordinates, memo: value)
+
+
+def coordinates(shape: Shape, axis: int) -> LazyTile:
+    """A lazy tile whose elements are their own coordinates along an axis."""
+    return LazyTile(shape, i32, lambda at, memo: at[axis] if shape[axis] > 1 else int32(0))
+
+
+def zipped(cx: Context, function: Callable[..., ir.Value], tiles: Sequence[AnyTile]) -> AnyTile:
+    """Applies a pure function of IR values to the elements of tiles of one rank, which it broadcasts."""
+    shape = tuple(map(max, zip(*(tile.shape for tile in tiles), strict=True)))
+    lazy = [tile for tile in tiles if isinstance(tile, LazyTile)]
+    if len(lazy) < len(tiles):
+        layout = common_layout(cx, tiles, shape)
+        return from_values(
+            layout, list(map(function, *(broadcast_values(cx, tile, layout) for tile in tiles)))
+        )
+    with cx.inside([]):
+        type = function(*(ir.Value(tile.type) for tile in tiles)).type
+    depth = max(tile.depth for tile in lazy) + 1
+    return LazyTile(shape, type, lambda at, memo: function(*(tile.at(at, memo) for tile in lazy)), depth)
+
+
+def common_layout(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> TileLayout:
+    """The layout to compute in. A non-default one wins, since it probably belongs to a matrix product."""
+    default_layout = threads.default_layout(cx, shape)
+    found = (tile.layout for tile in tiles if isinstance(tile, RegisterTile) and tile.shape == shape)
+    return next((layout for layout in found if layout != default_layout), default_layout)
+
+
+def as_number(cx: Context, tile: AnyTile) -> Number | Weak:
+    """The only element of a tile, which every thread has."""
+    (value,) = to_registers(cx, tile).values
+    cx.program.reduced.add(value)
+    return tile.element(value)
 
 
 def to_registers(cx: Context, tile: AnyTile) -> RegisterTile:
@@ -105,24 +139,43 @@ def _computed(cx: Context, tile: LazyTile, wanted: TileLayout) -> list[ir.Value]
 
 def convert_layout(cx: Context, tile: RegisterTile, wanted: TileLayout) -> list[ir.Value]:
     """Converts a tile's layout through shared memory. Rows get an extra word, to avoid bank conflicts."""
-    size = tile.type.itemsize
-    pitch = tile.shape[-1] + (max(4 // size, 1) if tile.shape[-1] > 1 else 0)
-    strides = [math.prod((*tile.shape[axis + 1 : -1], pitch)) for axis in range(len(tile.shape) - 1)] + [1]
-    buffer = shared_memory.scratch(cx, math.prod(tile.shape[:-1]) * pitch * size)
+    copy = RowMajorCopy(cx, tile, max(4 // tile.type.itemsize, 1) if tile.shape[-1] > 1 else 0)
+    return [copy.load_at(place) for place in list(copy.places(wanted))]
 
-    def places(layout: TileLayout) -> Iterator[ir.Value]:
-        first = buffer
-        for at, stride in zip(threads.corner(cx, layout), strides, strict=True):
-            first = memory.advance(cx, first, at, int32(stride * size))
+
+class RowMajorCopy:
+    """A tile in the scratch memory, with `gap` elements after each row. It lasts until that is used again."""
+
+    def __init__(self, cx: Context, tile: RegisterTile, gap: int = 0) -> None:
+        self.cx, self.type, pitch = cx, tile.type, tile.shape[-1] + gap
+        rows = range(1, len(tile.shape))
+        self.strides = [math.prod((*tile.shape[axis:-1], pitch)) for axis in rows] + [1]
+        self.buffer = shared_memory.scratch(cx, math.prod(tile.shape[:-1]) * pitch * tile.type.itemsize)
+        with branches.when(cx, threads.is_first_copy(cx, tile.layout.copies)):
+            self.written = list(self.places(tile.layout))
+            for place, value in zip(self.written, tile.values, strict=True):
+                cx.emit(Opcode.STORE, [place, value])
+        cx.emit(Opcode.BARRIER)
+        if self.type is f64:
+            cx.precision.passes_through(self.written)
+
+    def place(self, at: Sequence[ir.Value]) -> ir.Value:
+        pointer = self.buffer
+        for index, stride in zip(at, self.strides, strict=True):
+            pointer = memory.advance(self.cx, pointer, index, int32(stride * self.type.itemsize))
+        return pointer
+
+    def places(self, layout: TileLayout) -> Iterator[ir.Value]:
+        """The addresses of the thread's values in a layout."""
+        first, size = self.place(threads.corner(self.cx, layout)), int32(self.type.itemsize)
         for offset in layout.offsets:
-            yield memory.advance(cx, first, int32(sum(map(int.__mul__, offset, strides))), int32(size))
+            yield memory.advance(self.cx, first, int32(sum(map(int.__mul__, offset, self.strides))), size)
 
-    with branches.when(cx, threads.is_first_copy(cx, tile.layout.copies)):
-        written = list(places(tile.layout))
-        for place, value in zip(written, tile.values, strict=True):
-            cx.emit(Opcode.STORE, [place, value])
-    cx.emit(Opcode.BARRIER)
-    read = list(places(wanted))
-    if tile.type is f64:
-        cx.precision.passes_through(written + read)
-    return [cx.op(Opcode.LOAD, place, type=tile.type) for place in read]
+    def load(self, at: Sequence[ir.Value]) -> ir.Value:
+        """The element at some coordinates, which must be inside."""
+        return self.load_at(self.place(at))
+
+    def load_at(self, place: ir.Value) -> ir.Value:
+        if self.type is f64:
+            self.cx.precision.scratch[place] = self.cx.precision.scratch[self.written[0]]
+        return self.cx.op(Opcode.LOAD, place, type=self.type)

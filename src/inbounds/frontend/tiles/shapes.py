@@ -1,16 +1,22 @@
-"""Transposing, broadcasting, and adding or dropping a tile's axes. No element changes threads."""
+"""Transposing, reshaping, broadcasting, and adding or dropping a tile's axes. No element changes threads."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import padding, registers, threads
-from inbounds.frontend.tiles.values import LazyTile, SharedTile
-from inbounds.frontend.values import AnyTile, describe
-from inbounds.ir.tiles import Shape
+from inbounds.frontend.tiles.values import Coordinates, LazyTile, Memo, SharedTile
+from inbounds.frontend.values import AnyTile, describe, known
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Opcode
+from inbounds.ir.tiles import Shape, TileLayout, bits_of, flat_bits
+from inbounds.ir.types import i32
 
 
 def with_axes(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyTile:
@@ -21,7 +27,10 @@ def with_axes(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyT
     if list(sources) == list(range(len(tile.shape))):
         return tile
     extents = tuple(padding.along(tile, axis) for axis in sources)
-    return dataclasses.replace(_rearranged(cx, tile, sources), kind=tile.kind, extents=extents)
+    validity = tile.validity and padding.moved(cx, tile, lambda levels: with_axes(cx, levels, sources))
+    return dataclasses.replace(
+        _rearranged(cx, tile, sources), kind=tile.kind, extents=extents, validity=validity
+    )
 
 
 def _rearranged(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyTile:
@@ -52,24 +61,80 @@ def of_rank(cx: Context, tile: AnyTile, rank: int) -> AnyTile:
     return with_axes(cx, tile, [*[None] * (rank - len(tile.shape)), *range(len(tile.shape))])
 
 
-def subscript(cx: Context, tile: AnyTile, items: Sequence[Any]) -> AnyTile:
-    """Applies a subscript to a tile. `None` adds an axis, and 0 drops an axis that has a single element."""
-    axes, sources = list(range(len(tile.shape))), list[int | None]()
-    for item in items:
-        if item is None:
-            sources.append(None)
-        elif axes and isinstance(item, slice) and item == slice(None):
-            sources.append(axes.pop(0))
-        elif axes and type(item) is int and item == 0 and tile.shape[axes[0]] == 1:
-            axes.pop(0)
-        else:
-            cx.fail(
-                f"{describe(tile)} is spread over the threads, so it takes only `:`, `None`, and 0 on an "
-                "axis of one element; to pick elements, store it in a shared array"
+def reshape(tile: AnyTile, cx: Context, *given: Any) -> AnyTile:
+    """Implements `tile.reshape(shape)`. It only renames the bits of the coordinates."""
+    wanted = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
+    extents, size = (
+        [numbers.constant_integer(cx, each, "the shape of a tile") for each in wanted],
+        math.prod(tile.shape),
+    )
+    if extents.count(-1) == 1 and (stated := -math.prod(extents)) > 0:
+        extents[extents.index(-1)] = size // stated
+    if math.prod(extents) != size:
+        cx.fail(f"{describe(tile)} cannot be reshaped to {known(tuple(wanted))}, which has another size")
+    shape = threads.as_shape(cx, tuple(extents))
+    if shape == tile.shape:
+        return tile
+    if isinstance(tile, LazyTile):
+        source = tile
+
+        def compute(at: Coordinates, memo: Memo) -> ir.Value:
+            index = flat_index(cx, shape).at(at, memo)
+            fields = zip(_strides(tile.shape), tile.shape, strict=True)
+            return source.at(
+                tuple(
+                    cx.op(Opcode.AND, cx.op(Opcode.SHR, index, len(bits_of(stride))), extent - 1)
+                    for stride, extent in fields
+                ),
+                memo,
             )
-    if not sources + axes:
-        cx.fail("a tile has at least one axis; `.sum()` gives the number in a tile of one element")
-    return with_axes(cx, tile, [*sources, *axes])
+
+        made: AnyTile = LazyTile(shape, tile.type, compute, tile.depth + 1)
+    else:
+        own, names = (
+            registers.to_registers(cx, tile),
+            dict(zip(flat_bits(tile.shape), flat_bits(shape), strict=True)),
+        )
+        layout = TileLayout(shape, tuple(owner and names[owner] for owner in own.layout.owners))
+        made = registers.from_values(layout, own.values)
+    validity = padding.moved(cx, tile, lambda levels: reshape(levels, cx, shape))
+    return dataclasses.replace(made, kind=tile.kind, validity=validity)
+
+
+def _strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flat_index(cx: Context, shape: Shape) -> LazyTile:
+    """A lazy tile whose elements count from 0, row by row."""
+
+    def compute(at: Coordinates, memo: Memo) -> ir.Value:
+        terms = (
+            cx.op(Opcode.MUL, own, stride)
+            for own, stride, extent in zip(at, _strides(shape), shape, strict=True)
+            if extent > 1
+        )
+        return functools.reduce(functools.partial(cx.op, Opcode.ADD), terms, threads.int32(0))
+
+    return LazyTile(shape, i32, compute)
+
+
+def axis_of(cx: Context, tile: AnyTile, axis: Any) -> int:
+    """An axis that a call names, which may count from the end."""
+    number, rank = numbers.constant_integer(cx, axis, "the axis"), len(tile.shape)
+    if not -rank <= number < rank:
+        cx.fail(f"{describe(tile)} has no axis {number}")
+    return number % rank
+
+
+def axes_of(cx: Context, tile: AnyTile, axis: Any) -> set[int]:
+    """The axis that a call names, or all of them for None."""
+    return set(range(len(tile.shape))) if axis is None else {axis_of(cx, tile, axis)}
+
+
+def along(cx: Context, tile: AnyTile, axis: Any) -> tuple[AnyTile, int]:
+    """A tile and the axis to work along. As in NumPy, an axis of None flattens the tile."""
+    return (reshape(tile, cx, -1), 0) if axis is None else (tile, axis_of(cx, tile, axis))
 
 
 def broadcast(cx: Context, shapes: Sequence[Shape]) -> Shape:

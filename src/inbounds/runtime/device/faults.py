@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import struct
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from inbounds.codegen.fault_record import DIVERGED, FaultRecord
 from inbounds.ir import nodes as ir
-from inbounds.ir.types import boolean, f64, u64
+from inbounds.ir.types import Scalar, boolean, f64, u64
 from inbounds.runtime.device.site_table import SiteTable
 from inbounds.support.errors import AssertError, BoundsError, DivisionError, Fault
 
@@ -97,7 +98,27 @@ def _format_template(template: ir.Template, words: Sequence[int]) -> str:
             )
         else:
             values.append(bool(word) if type is boolean else type.wrap(word))
-    return template.pattern.format(*values)
+    text, first = "", 0
+    for literal, shape, spec, _ in string.Formatter().parse(template.pattern):
+        text += literal
+        if shape:
+            shown, count = _format_tile(
+                tuple(map(int, shape.split("x"))), template.types[first], values[first:]
+            )
+            text, first = text + shown, first + count
+        elif spec is not None:
+            text, first = text + format(values[first], spec), first + 1
+    return text
+
+
+def _format_tile(shape: tuple[int, ...], type: Scalar, values: Sequence[Any]) -> tuple[str, int]:
+    """A tile as NumPy shows an array, and how many of the values were its own."""
+    tile = np.zeros(shape, type.dtype if type.dtype.kind in "biuf" else np.float32)
+    places = np.ix_(*([at for part in parts for at in part] for parts in ir.shown_ranges(shape)))
+    known = tile[places]
+    known.flat[:] = [each.value if type.is_float else each for each in values[: known.size]]
+    tile[places] = known
+    return np.array2string(tile, threshold=ir.MOST_SHOWN, edgeitems=3), known.size
 
 
 def print_log(site_table: SiteTable, log: np.ndarray[Any, Any]) -> None:

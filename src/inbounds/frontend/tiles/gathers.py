@@ -1,0 +1,135 @@
+"""Reads a tile or an array at tiles of indices. Each index is checked, unless it is padding."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from inbounds.frontend import memory
+from inbounds.frontend.context import Context
+from inbounds.frontend.tiles import branches, padding, registers, shapes, threads
+from inbounds.frontend.tiles.values import LazyTile, Memo
+from inbounds.frontend.values import AnyTile, Number, View, describe
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Opcode
+from inbounds.ir.tiles import Shape
+from inbounds.ir.types import Scalar, boolean, i32
+
+Read = Callable[[Sequence[ir.Value]], ir.Value]
+
+
+def from_array(cx: Context, view: View, items: Sequence[Any], subject: str) -> AnyTile:
+    """Implements `array[indices]`, where some of the indices are tiles."""
+    if len(items) != len(view.shape) or any(item is None or isinstance(item, slice) for item in items):
+        cx.fail(
+            f"a gather takes a number or a tile for each axis, and `{subject}` is {describe(view)}; "
+            "for whole rows, write `a[rows[:, None], ib.tile.arange(count)]`"
+        )
+    if not isinstance(type := view.element, Scalar):
+        cx.fail(f"a tile holds numbers, not {type}")
+    shape = shapes.broadcast(cx, [item.shape for item in items if isinstance(item, AnyTile)])
+    items = [shapes.of_rank(cx, item, len(shape)) if isinstance(item, AnyTile) else item for item in items]
+
+    def read(at: Sequence[ir.Value]) -> ir.Value:
+        pointer = view.pointer
+        for index, stride in zip(at, view.strides, strict=True):
+            pointer = memory.advance(cx, pointer, index, stride)
+        return cx.op(Opcode.LOAD, pointer, type=type)
+
+    return _Indices(cx, items, shape, view.shape, subject).gather(read, type)
+
+
+def from_tile(cx: Context, tile: AnyTile, items: Sequence[Any], shape: Shape, subject: str) -> Any:
+    """Reads a tile at a number or a tile for each axis. Those have the rank of the result's `shape`."""
+    extents = list(map(memory.int64, tile.shape))
+    if not shape:
+        at = [memory.checked_index(cx, item, extents, axis, subject) for axis, item in enumerate(items)]
+        # The element counts as a reduced number if all threads name the same, so its address depends on one.
+        (zero,) = cx.emit(Opcode.OR, [memory.int64(0)] * 2, [at[0].type])
+        cx.program.reduced.add(zero)
+        return tile.element(_staged(cx, tile)([cx.op(Opcode.ADD, at[0], zero), *at[1:]]))
+    indices = _Indices(cx, items, threads.as_shape(cx, shape), extents, subject)
+    made = dataclasses.replace(indices.gather(_reader(cx, tile), tile.type), kind=tile.kind)
+
+    def with_source(levels: AnyTile) -> AnyTile:
+        parts = padding.validity(cx, made), indices.gather(_reader(cx, levels), i32, is_repeated=True)
+        return registers.zipped(cx, functools.partial(padding.both, cx), parts)
+
+    return dataclasses.replace(made, validity=padding.moved(cx, tile, with_source) or made.validity)
+
+
+def along_axis(cx: Context, arr: AnyTile, indices: Any, axis: Any = -1) -> Any:
+    """Implements `np.take_along_axis`."""
+    tile, axis = shapes.along(cx, arr, axis)
+    if not isinstance(indices, AnyTile) or len(indices.shape) != len(tile.shape):
+        cx.fail(f"the indices must be a tile of as many axes as {describe(tile)}, not {describe(indices)}")
+    units = [
+        tuple(extent if each == own else 1 for each, extent in enumerate(tile.shape))
+        for own in range(len(tile.shape))
+    ]
+    items = [indices if own == axis else registers.coordinates(unit, own) for own, unit in enumerate(units)]
+    return from_tile(cx, tile, items, shapes.broadcast(cx, [item.shape for item in items]), "the tile")
+
+
+def _reader(cx: Context, tile: AnyTile) -> Read:
+    if isinstance(tile, LazyTile):
+        return lambda at: tile.at(tuple(cx.cast(each, i32) for each in at), Memo())
+    return _staged(cx, tile)
+
+
+def _staged(cx: Context, tile: AnyTile) -> Read:
+    return registers.RowMajorCopy(cx, registers.to_registers(cx, tile)).load
+
+
+class _Indices:
+    """The indices of a gather, in the result's layout. Numbers among them are checked at once.
+
+    Moving them there may use the scratch memory, so it is done before the source is stored in it.
+    """
+
+    def __init__(
+        self, cx: Context, items: Sequence[Any], shape: Shape, extents: Sequence[ir.Value], subject: str
+    ) -> None:
+        self.cx, self.items, self.extents, self.subject = cx, items, extents, subject
+        self.tiles = [item for item in items if isinstance(item, AnyTile)]
+        for tile in self.tiles:
+            if tile.type.is_float or tile.type is boolean:
+                cx.fail(f"indices must be integers, not {describe(tile)}; to mask, use `ib.tile.where`")
+        self.layout = layout = registers.common_layout(cx, self.tiles, shape)
+        self.columns = [
+            registers.broadcast_values(cx, item, layout)
+            if isinstance(item, AnyTile)
+            else [memory.checked_index(cx, item, extents, axis, subject)] * len(layout.offsets)
+            for axis, item in enumerate(items)
+        ]
+        mask = padding.mask(cx, self.tiles, shape) or registers.splat(shape, ir.Const(boolean, True))
+        self.wanted = registers.broadcast_values(cx, mask, layout)
+
+    def gather(self, read: Read, type: Scalar, is_repeated: bool = False) -> AnyTile:
+        """Reads each element, or gives 0 where an index is padding. A repeated gather needs no checks."""
+        cx = self.cx
+
+        def checked(axis: int, index: ir.Value) -> ir.Value:
+            if is_repeated:  # Only a tile's is, and the mask keeps it inside whatever has happened.
+                return cx.op(
+                    Opcode.AND, cx.cast(index, i32), cx.cast(cx.op(Opcode.SUB, self.extents[axis], 1), i32)
+                )
+            is_tile = isinstance(self.items[axis], AnyTile)
+            return (
+                memory.checked_index(cx, Number(index), self.extents, axis, self.subject)
+                if is_tile
+                else index
+            )
+
+        def element(is_wanted: ir.Value, *at: ir.Value) -> ir.Value:
+            return branches.either(
+                cx,
+                is_wanted,
+                lambda: [read([checked(*each) for each in enumerate(at)])],
+                lambda: [ir.Const(type, 0)],
+            )[0]
+
+        made = registers.from_values(self.layout, list(map(element, self.wanted, *self.columns)))
+        return padding.inherited(cx, made, self.tiles)
