@@ -71,6 +71,9 @@ class View(Elementwise):
     def reshape(self, *shape: Any) -> Array:
         """A view of a contiguous array in another shape. One extent may be -1."""
 
+    def ravel(self) -> Array:
+        """A 1-d view of a contiguous array."""
+
     def astype(self, dtype: Any) -> Array:
         """The elements cast to another type, each where it is used."""
 
