@@ -228,7 +228,8 @@ def tensor_cores(device):
         return ib.to_device(np.ones(shape, dtype), device)
 
     for (m, k, n), dtype in ((70, 333, 99), "f2"), ((70, 200, 96), "f4"), ((1800, 328, 1848), "f2"):
-        kernels.matmul(made(m, n, dtype=dtype), made(m, k, dtype=dtype), made(k, n, dtype=dtype))
+        kernels.matmul(made(m, n, dtype=dtype), made(m, k, dtype=dtype), made(k, n, dtype=dtype), "tf32")
+    kernels.matmul(*(made(70, 70, dtype="f4") for _ in range(3)))
     for width, causal in (64, False), (128, True):
         kernels.attention(*(made(1, 2, 300, width) for _ in range(4)), causal)
 

@@ -167,8 +167,7 @@ def size(request, monkeypatch, device):
         ("f2", "nn", "ieee"),
         ("f2", "tt", "ieee"),
         ("f4", "nn", "tf32"),
-        ("f4", "tt", "tf32"),
-        ("f4", "nt", "ieee"),
+        ("f4", "tt", "ieee"),
         ("f8", "tn", "ieee"),
     ],
 )

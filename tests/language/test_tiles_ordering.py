@@ -12,7 +12,7 @@ import inbounds as ib
 
 PADDING = 1  # It is in the middle of the data, so that it would be noticed.
 
-# Kernels with many collectives compile slowly for the CPU, which gets these operations from the other tests.
+# Kernels with many collectives compile slowly for the CPU, which gets these from the differential tests.
 not_on_cpu = pytest.mark.parametrize(
     "backend", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
 )
@@ -77,6 +77,7 @@ def orders(t, k):
     return t.argmax(0), t.argmin(1), t.argmax(), np.sort(t), np.argsort(t, 0, stable=True), np.cumsum(t, 1)
 
 
+@not_on_cpu
 @pytest.mark.parametrize(
     ("dtype", "extents", "shape", "threads"), [("f4", (3, 53), (4, 64), 64), ("u8", (13, 3), (16, 4), 128)]
 )
