@@ -20,7 +20,7 @@ class Expressions:
         self.variables = []
         self.arrays = random.choice([["a"], ["a", "b"], ["a", "b"], ["a", "b", "TABLE"]])
         self.floats = self.chance(0.25)  # it has conditions on floats, and casts them to indices
-        # It has random numbers, 8-bit floats and 16-bit atomics, which are slow to compile and to interpret.
+        # It has random and complex numbers, vectors, 8-bit floats and 16-bit atomics, which are slow to test.
         self.rare_numbers = copy.copy(random).random() < 0.1
 
     def pick(self, *options):
@@ -93,10 +93,31 @@ class Expressions:
             (2, lambda: f"{pick('min', 'max')}({x}, {other})"),
             (2, lambda: pick(f"abs({x})", f"(-{x})", f"math.sqrt({x})")),
             (1, lambda: f"({self.variable()} / {self.divisor()})"),
+            (12 * self.rare_numbers, lambda: self.compound_real(x, other)),
             (
                 3 * self.rare_numbers,
                 lambda: f"ib.random.{pick('uniform', 'normal', 'exponential')}(k, {self.variable()}, {x})",
             ),
+        )
+
+    def compound_real(self, x, y):
+        """A float from complex numbers or a matrix, by operations that are exact on every device."""
+        pick, z = self.pick, self.real(0)
+        return pick(
+            f"(complex({x}, {y}) {pick('+', '-', '*', '/')} ({z} + 2j)).{pick('real', 'imag')}",
+            f"(ib.complex64({x}, {y}) ** {pick(2, -1, f'({self.variable()} & 3)')}).conjugate().imag",
+            f"np.linalg.det(np.array((({x}, {y}), (1, {z}))))",
+            f"np.linalg.solve(np.array((({x}, 2), ({y}, {z}))), (1, 0))[{pick(0, 1, self.variable())}]",
+        )
+
+    def compound_index(self, near):
+        """An index that passes through a vector or a struct's operators."""
+        pick, vector = self.pick, f"np.array(({near()}, {near()}, {self.pick(0, 1, 'k')}))"
+        return pick(
+            f"int({vector}[{pick(0, -2, near(), f'{near()} % 3')}])",
+            f"int(({vector} + {pick(0, 1, -1)}) @ (1, 0, {pick(0, 0, 1)}))",
+            f"int(np.cross({vector}, (0, 0, 1))[0])",
+            f"(Offset({near()}) + {pick(0, 1, 'k')})[{pick(0, -1)}]",
         )
 
     def real_constant(self):
@@ -252,6 +273,7 @@ class Expressions:
             (2, lambda: f"{self.value()} & {pick(1, 3, 3, 5, 7)}"),
             (1, lambda: f"({(x := self.leaf())} if {self.guard(x, extent)} else {pick(0, 0, last())})"),
             (2, self.loaded),
+            (16 * self.rare_numbers, lambda: self.compound_index(near)),
             (
                 3 * self.rare_numbers,
                 lambda: f"int(ib.random.integers(k, {near()}, {pick(0, 0, -1)}, {self.nudged(extent)}))",

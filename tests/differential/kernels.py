@@ -36,6 +36,17 @@ def find(items, wanted):
             return position
     return len(items) - 1
 """,
+    "Offset": """
+@ib.struct
+class Offset:
+    start: int
+
+    def __add__(self, distance):
+        return Offset(self.start + distance)
+
+    def __getitem__(self, index):
+        return self.start + index
+""",
     "Cursor": """
 @ib.struct
 class Cursor:

@@ -23,7 +23,7 @@ class Cursor:
 
 
 TABLE = ib.table(np.arange(4))
-PLAIN_ARRAY = np.arange(4)
+PLAIN_ARRAY = np.arange(100)
 ARGUMENTS = {
     "a": np.zeros(64, np.int32),
     "reals": np.zeros(64, np.float32),

@@ -68,7 +68,7 @@ def test_arithmetic(backend, dtype):
             *(z + w, 1 - z, x - w, -z, z.conjugate(), z.real + 2j * w.imag, complex(x, n), total, either),
             *(z == w, z != x, bool(z), x.imag + x.conjugate(), z.dtype.itemsize, (z * n).dtype.itemsize),
             *(z * w, z / w, z / x, 2 / w, complex(z) / 3j, abs(z), z**2, w**-3, z**n, w ** (1 - n), z**0),
-            *(z**w, z**0.5, 2**z, np.exp(z), np.angle(z), np.abs(w)),
+            *(z**w, z**0.5, 2**z, np.exp(z), np.angle(z), np.abs(w), np.where(x > 0, z, 1)),
         )
 
     z, w = samples(dtype, 12), samples(dtype, 12, 1)

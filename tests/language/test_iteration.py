@@ -107,7 +107,7 @@ def assign(out, cube, a, m, i, j):
     cube[:] = m
     cube[0] += a
     cube[i % 2] = cube[j % 2]
-    x, y, _, _ = m[0] - a
+    x, y, _, _, _ = m[0] - a
     difference = m[0] - m[1]
     total = 0.0
     for k in range(len(difference)):
@@ -117,9 +117,9 @@ def assign(out, cube, a, m, i, j):
 
 @pytest.mark.parametrize("i, j", [(0, 1), (1, 0), (1, 1), (2, 0)])
 def test_assignment_of_slices(backend, i, j):
-    m = np.arange(12, dtype=np.float32).reshape(3, 4) - 4
-    out, cube = np.zeros((4, 4), np.float32), np.zeros((2, 3, 4), np.float32)
-    agrees(backend, assign, out, cube, np.array([1, 5, 2, 8], np.float32), m, i, j)
+    m = np.arange(15, dtype=np.float32).reshape(3, 5) - 4  # Shorter rows would be held in registers.
+    out, cube = np.zeros((4, 5), np.float32), np.zeros((2, 3, 5), np.float32)
+    agrees(backend, assign, out, cube, np.array([1, 5, 2, 8, 3], np.float32), m, i, j)
 
 
 def miscellany(out, m, n):
@@ -186,17 +186,17 @@ def test_faults(backend, case, source, match):
 @ib.kernel(strict=True)
 def rows(out, a, b):
     i = ib.global_id()
-    x, y, z = a[i]
+    x, y, z, _, _ = a[i]
     out[i] = a[i] * x + b[i]
     out[i, 0] += sum(p * q * k for k, (p, q) in enumerate(zip(a[i], reversed(b[i])))) + b[i].max()  # noqa: B905
     out[i, 1] += y * z + sum(WEIGHTS) + max(a[i, j] for _, j in enumerate(range(1, a.shape[1])))
 
 
 def test_no_check_stays_and_arguments_may_not_overlap(device):
-    out, a = (ib.to_device(np.ones((4, 3), np.float32), device) for _ in range(2))
+    out, a = (ib.to_device(np.ones((4, 5), np.float32), device) for _ in range(2))
     launch = rows.forall(4)
     for _ in range(3):  # The later launches take the fast path.
         launch(out, a, a)
-    assert_same(ib.to_device(out, "cpu"), [[6, 10, 2]] * 4)
+    assert_same(ib.to_device(out, "cpu"), [[13, 10, 2, 2, 2]] * 4)
     with pytest.raises(ib.LaunchError, match="assigned from `b`, which overlaps it"):
         launch(out, a, out)

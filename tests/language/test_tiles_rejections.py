@@ -64,7 +64,7 @@ CASES = [
     ("«ib.tile.map(abs, n)»", "at least one tile"),
     ("«ib.tile.zeros(4, RECORD)»", "a tile holds numbers"),
     ("x = t if n else ib.f64(t)", "tile of f32 on one path and a .* tile of f64 on another; cast"),
-    ("«n @ n»", "except on tiles"),
+    ("«n @ n»", "takes arrays or tiles"),
     ("«t @ t»", "two 2-d tiles"),
     ("«square @ ib.f16(square)»", "must both be f16, bf16, f32 or f64"),
     ("«ib.matmul(square, square, precision='high')»", 'must be "ieee" or "tf32"'),

@@ -16,6 +16,7 @@ from inbounds.frontend.values import (
     Number,
     Ragged,
     RecordReference,
+    SmallArray,
     StructInstance,
     View,
     Weak,
@@ -105,6 +106,10 @@ def _is_array_of(annotation: language.ArrayAnnotation, value: Any) -> bool:
             element, ndim = value.item.element, value.item.ndim
         case View() if not annotation.ragged:
             element, ndim = value.element, len(value.shape)
+        case SmallArray() if not annotation.ragged:
+            cell = value.cells[0]
+            is_held = annotation.element is None or _accepts(annotation.element, cell)
+            return is_held and annotation.ndim in (None, len(value.shape))
         case Table() if not annotation.ragged:
             element, ndim = value.element, value.array.ndim
         case _:

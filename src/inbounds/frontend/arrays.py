@@ -2,6 +2,7 @@
 
 A kernel has no room for temporary arrays, so such an expression is deferred: each element is computed where
 it is used. That equals NumPy's meaning as long as no store comes in between, which `fresh` verifies.
+Short rows are the exception: arithmetic on them is done at once, and gives a `SmallArray`.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inbounds.frontend import memory
+import numpy as np
+
+from inbounds.frontend import memory, small_arrays
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Deferred, Number, View, describe, is_complex, is_number
+from inbounds.frontend.values import Deferred, Number, SmallArray, View, describe, is_complex, is_number
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -39,7 +42,9 @@ class ArrayExpression(Deferred):
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, View | Table | ArrayExpression)
+    return isinstance(value, View | Table | ArrayExpression | SmallArray) or small_arrays.is_constant_array(
+        value
+    )
 
 
 def is_operand(value: Any) -> bool:
@@ -55,7 +60,7 @@ def as_value(extent: Extent) -> ir.Value:
 
 def shape_of(cx: Context, value: Any) -> tuple[Extent, ...]:
     if not isinstance(value, tuple):
-        return value.shape if isinstance(value, View | ArrayExpression) else ()
+        return value.shape if isinstance(value, View | ArrayExpression | SmallArray | np.ndarray) else ()
     inner = {shape_of(cx, item) for item in value} or {()}
     if len(inner) > 1:
         cx.fail("a tuple that stands for an array needs rows of one length")
@@ -64,6 +69,8 @@ def shape_of(cx: Context, value: Any) -> tuple[Extent, ...]:
 
 def fresh(cx: Context, value: Any) -> Any:
     """An operand that is about to be read. An expression is refused if its arrays could have changed."""
+    if isinstance(value, SmallArray):
+        return small_arrays.current(cx, value)
     if isinstance(value, ArrayExpression):
         error = CompileError(
             "arithmetic on arrays is done where its result is used, so no store or collective may come in "
@@ -74,7 +81,11 @@ def fresh(cx: Context, value: Any) -> Any:
             raise error
         for loop in cx.loops()[len(value.loops) :]:  # A store further on comes before the next iteration.
             loop.error_if_effects = error
-    return memory.as_view(cx, value)
+    return (
+        small_arrays.from_numpy(cx, value)
+        if small_arrays.is_constant_array(value)
+        else memory.as_view(cx, value)
+    )
 
 
 def combine(cx: Context, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -86,6 +97,9 @@ def combine(cx: Context, function: Callable[..., Any], operands: Sequence[Any]) 
         shape = broadcast(cx, shape, other)
     if not shape:
         return function(*(element(cx, each, ()) for each in operands))
+    if short := small_arrays.short_shape(cx, shape):
+        results = [function(*(element(cx, each, index) for each in operands)) for index in np.ndindex(short)]
+        return small_arrays.make(cx, results, short)
     return ArrayExpression(cx.loops(), function, operands, shape, cx.effects)
 
 
@@ -109,6 +123,8 @@ def is_one(extent: Extent) -> bool:
 
 def require_equal(cx: Context, one: Extent, other: Extent, problem: str) -> None:
     """Checks that two lengths are equal. `problem` has a field for each."""
+    if isinstance(one, int) and isinstance(other, int) and one != other:
+        cx.fail(problem.format(one, other))
     lengths = as_value(one), as_value(other)
     if not dataflow.same(*lengths):
         detail = ir.Template(problem, tuple(length.type for length in lengths))
@@ -139,7 +155,7 @@ def row(cx: Context, value: Any, index: Extent, rank: int) -> Any:
     if len(shape) < rank:
         return value
     index = 0 if is_one(shape[0]) else index
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | SmallArray):
         if not isinstance(index, int):
             cx.fail("an array expression that has a tuple in it takes only a constant index")
         return value[index]

@@ -9,7 +9,16 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from inbounds.frontend import annotation_checks, inlining, memory, numbers, operators, views
+from inbounds.frontend import (
+    annotation_checks,
+    array_stores,
+    inlining,
+    memory,
+    numbers,
+    operators,
+    small_arrays,
+    views,
+)
 from inbounds.frontend.arrays import ArrayExpression, as_value
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import METHODS, PROPERTIES
@@ -22,6 +31,7 @@ from inbounds.frontend.values import (
     Number,
     Ragged,
     RecordReference,
+    SmallArray,
     StructInstance,
     Unusable,
     View,
@@ -39,6 +49,8 @@ from inbounds.language.struct import Struct, scalar_named, struct_of
 def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
     """Translates `owner.name`. `subject` is the owner's source text, for messages."""
     owner = memory.as_view(cx, owner)
+    if (SmallArray, name) in METHODS and small_arrays.is_constant_array(owner):
+        owner = small_arrays.from_numpy(cx, owner)
     found = _member(cx, owner, name, subject)
     is_bound = isinstance(found, Builtin) and not isinstance(owner, StructInstance | tuple)
     return dataclasses.replace(found, owner=owner) if is_bound else found
@@ -164,12 +176,16 @@ def copy(cx: Context, value: Any) -> Any:
     """A deep copy of a struct or an array's record, in registers."""
     if isinstance(value, RecordReference):
         return memory.snapshot(cx, View(value.pointer, value.record, (), ()))
+    if isinstance(value, SmallArray):
+        return value.copy(cx.where)
     if not isinstance(value, StructInstance):
         return value
     made = StructInstance(value.struct)
     for name in value.struct.fields:
         field = get(cx, value, name, value.struct.cls.__name__)
-        cx.variables[made, name] = copy(cx, field) if isinstance(field, StructInstance) else field
+        cx.variables[made, name] = (
+            copy(cx, field) if isinstance(field, StructInstance | SmallArray) else field
+        )
     return made
 
 
@@ -189,7 +205,7 @@ def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, RecordReference) and (
         fields := [f for f in owner.record.fields if f.name == name]
     ):
-        memory.write(cx, memory.field_of(cx, owner, fields[0]), value)
+        array_stores.store(cx, memory.field_of(cx, owner, fields[0]), value)
     elif isinstance(owner, StructInstance | RecordReference):
         cx.fail(f"{describe(owner)} has no field `{name}`; declare it in the class, with a type")
     else:

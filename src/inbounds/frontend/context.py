@@ -79,7 +79,7 @@ class Context(Builder):
     def __init__(self, program: ir.Program, frame: CallFrame, forall_block: int) -> None:
         super().__init__(program.body.body, program.body.where)
         self.program = program
-        self.frame = frame
+        self.frame = self.kernel_frame = frame
         self.calls: list[source.Definition] = []
         self.variables: Variables = {}
         self.loop_types: dict[Any, Any] = {}  # See `loop_type_cache`.
@@ -94,6 +94,7 @@ class Context(Builder):
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
+        self.open_extents: dict[Any, tuple[str, int]] = {}  # See `specs.ExtentsWanted`.
         self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}

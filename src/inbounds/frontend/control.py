@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from inbounds.frontend import merges, source
+from inbounds.frontend import merges, small_arrays, source
 from inbounds.frontend.context import CallFrame, Context, Join, Key, PendingJump, Unreachable, Variables
 from inbounds.frontend.loop_type_cache import LoopTypeCache
 from inbounds.frontend.merges import Fixed, MergeShape
@@ -170,6 +170,9 @@ def _first_plan(variables: Variables, assigned: list[tuple[CallFrame, str]]) -> 
     for key in assigned:
         if key in variables:
             plan[key] = merges.first_guess(variables[key], variables)
+    for other, value in variables.items():  # An array may be changed in place under another name.
+        if other not in plan and isinstance(other[0], CallFrame) and small_arrays.holds_array(value):
+            plan[other] = Fixed(value, variables)
     # Any call in the loop may change any struct. Fields that turn out not to change are dropped later.
     for instance in dict.fromkeys(merges.instances(variables)):
         for name in instance.struct.fields:

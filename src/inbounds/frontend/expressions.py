@@ -20,6 +20,7 @@ from inbounds.frontend import (
     memory,
     numbers,
     operators,
+    small_arrays,
     source,
     special_methods,
 )
@@ -211,6 +212,8 @@ def method_key(cx: Context, node: ast.Subscript) -> Any:
     """A subscript as `__getitem__` and `__setitem__` receive it."""
 
     def key(part: ast.expr) -> Any:
+        if isinstance(part, ast.List):
+            cx.fail("a list cannot be a subscript; take the items one by one")
         if isinstance(part, ast.Slice):
             return _constant_key(cx, _subscript_item(cx, part))
         if isinstance(part, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in part.elts):
@@ -222,6 +225,8 @@ def method_key(cx: Context, node: ast.Subscript) -> Any:
 
 def _subscript(cx: Context, node: ast.Subscript) -> Any:
     owner, subject = evaluate(cx, node.value), source.text_of(node.value)
+    if small_arrays.is_constant_array(owner):
+        owner = small_arrays.from_numpy(cx, owner)
     if has_item_method(cx, owner, node, "__getitem__"):
         return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
     if isinstance(view := memory.as_view(cx, owner), View):

@@ -9,7 +9,7 @@ from typing import Any
 from inbounds.frontend import operators
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import printing
-from inbounds.frontend.values import AnyTile, Complex, Number, Weak, describe, is_static
+from inbounds.frontend.values import AnyTile, Complex, Number, SmallArray, Weak, describe, is_static
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f64, i64
@@ -45,6 +45,11 @@ def _flatten(value: Any, spec: str = "") -> Iterator[FormatField]:
             yield FormatField(", " if position else "(", "")
             yield from _flatten(item)
         yield FormatField(",)" if len(value) == 1 else ")", "")
+    elif isinstance(value, SmallArray):
+        for index in range(value.shape[0]):
+            yield FormatField(" " if index else "[", "")
+            yield from _flatten(value[index], spec)
+        yield FormatField("]", "")
     elif isinstance(value, Complex):
         yield FormatField("" if spec else "(", "")
         yield FormatField(value.real, spec)

@@ -9,13 +9,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inbounds.frontend import arrays, control, memory
+from inbounds.frontend import arrays, control, memory, small_arrays
 from inbounds.frontend.arrays import ArrayExpression, Extent, as_value
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.memory import int64
 from inbounds.frontend.tiles import grids, pipelines
 from inbounds.frontend.tiles.values import Pipeline, TileGrid
-from inbounds.frontend.values import Deferred, Number, Ragged, RunTimeRange, View, describe, python_int
+from inbounds.frontend.values import (
+    Deferred,
+    Number,
+    Ragged,
+    RunTimeRange,
+    SmallArray,
+    View,
+    describe,
+    python_int,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
@@ -92,10 +101,17 @@ def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
             return Indexed(
                 count, lambda i: memory.read(cx, memory.narrow(cx, over, [Number(as_value(i))], subject))
             )
+        case SmallArray():
+            row = functools.partial(_row_in_registers, cx, small_arrays.follow(cx, over))
+            return Indexed(int64(over.shape[0]), row, over.shape[0])
         case ArrayExpression(shape=[count, *_]):
             most = count if isinstance(count, int) else None
             return Indexed(as_value(count), functools.partial(_row_of_expression, cx, over), most)
     cx.fail(f"expected a range, an array or a tuple to run over, not {describe(over)}")
+
+
+def _row_in_registers(cx: Context, latest: Callable[[], Any], index: Extent) -> Any:
+    return control.usable(cx, latest(), "this")[constant(as_value(index))]
 
 
 def _row_of_expression(cx: Context, expression: ArrayExpression, index: Extent) -> Any:
@@ -144,9 +160,13 @@ def unrolled(cx: Context, value: Any) -> Sequence[Any]:
     if is_unrolled(value):
         given: Sequence[Any] = value
         return given
+    if isinstance(value, SmallArray):
+        return [small_arrays.current(cx, value)[index] for index in range(value.shape[0])]
     if not isinstance(value, range | str | bytes):
         items = indexed(cx, value) if arrays.is_array(value) or isinstance(value, Iterator) else None
         if items is None or (count := constant(items.count)) is None:
+            if items:  # It may yet prove to be constant.
+                small_arrays.constant_shape(cx, [items.count])
             fix = "; unpack it, as in `x, y, z = row`" * bool(items)
             cx.fail(f"expected a tuple, or something else of constant length, not {describe(value)}{fix}")
         if count <= MAX_UNROLL:
@@ -156,7 +176,8 @@ def unrolled(cx: Context, value: Any) -> Sequence[Any]:
 
 def unpacked(cx: Context, value: Any, count: int) -> Sequence[Any]:
     """The items of something that should have `count` of them. A run-time length is checked."""
-    if not (arrays.is_array(value) or isinstance(value, Iterator | Ragged | RunTimeRange)):
+    is_sequence = arrays.is_array(value) or isinstance(value, Iterator | Ragged | RunTimeRange)
+    if not is_sequence or isinstance(value, SmallArray):
         return unrolled(cx, value)
     items = indexed(cx, value)
     length = constant(items.count)

@@ -12,7 +12,16 @@ from typing import Any
 from inbounds.frontend import merges, source
 from inbounds.frontend.context import Context, Key
 from inbounds.frontend.merges import Fixed, MergeShape, Parts
-from inbounds.frontend.values import AnyTile, Builtin, Number, StructInstance, Unusable, Weak, is_number
+from inbounds.frontend.values import (
+    AnyTile,
+    Builtin,
+    Number,
+    Origins,
+    StructInstance,
+    Unusable,
+    Weak,
+    is_number,
+)
 from inbounds.ir import nodes as ir
 from inbounds.language.table import Table
 
@@ -51,6 +60,8 @@ class LoopTypeCache:
             self.keys += [(value, name) for name in value.struct.fields]
         if isinstance(value, int | float | str | range | Unusable):
             return type(value), repr(value)
+        if isinstance(value, Origins):
+            return value
         if isinstance(value, Builtin):  # it may reach variables that the loop does not name
             self.is_cacheable = False
         parts = merges.parts_of(value, self.variables)

@@ -17,6 +17,7 @@ from inbounds.frontend.values import (
     Number,
     Ragged,
     RecordReference,
+    SmallArray,
     StructInstance,
     View,
     describe,
@@ -226,6 +227,8 @@ def _write_all(cx: Context, place: View, value: Any) -> None:
     if not place.shape:
         return write(cx, place, value)
     rows = _rows(cx, place)
+    if isinstance(value, SmallArray):
+        value = tuple(value[index] for index in range(value.shape[0]))
     if not isinstance(value, tuple) or len(value) != len(rows):
         cx.fail(f"cannot store {describe(value)} in a field of {len(rows)} items")
     for row, item in zip(rows, value, strict=True):

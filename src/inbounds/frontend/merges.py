@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from inbounds.frontend import memory, numbers, promotion
 from inbounds.frontend.context import Context, Variables
 from inbounds.frontend.promotion import ResultType
@@ -24,9 +26,11 @@ from inbounds.frontend.values import (
     FloatKind,
     LoopVariable,
     Number,
+    Origins,
     Ragged,
     RecordReference,
     RunTimeRange,
+    SmallArray,
     StructInstance,
     Unusable,
     View,
@@ -306,6 +310,8 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     if isinstance(merge, Fixed):
         if _same(merge.value, value):
             return merge
+        if isinstance(value, Origins):
+            return merge if value <= merge.value else Fixed(Origins(merge.value | value), variables)
         merge = _opened(merge.value, merge.variables)
     other = _opened(value, variables)
     match merge, other:
@@ -335,6 +341,9 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         isinstance(merge, Tiled) and isinstance(value, AnyTile) and merge.shape == value.shape
     )
     fix = "; cast one of them so that the types agree" * is_retyped
+    kinds = {type(value), type(merge.like if isinstance(merge, Parts) else getattr(merge, "value", None))}
+    if kinds & {View, np.ndarray} and any(issubclass(kind, SmallArray | Deferred) for kind in kinds):
+        fix = "; load the array with `.copy()`"
     return Unusable(f"is {_describe(merge)} on one path and {describe(value)} on another{fix}")
 
 

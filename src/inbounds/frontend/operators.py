@@ -84,8 +84,10 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if (result := special_methods.binary(cx, kind, left, right)) is not NotImplemented:
         return result
     if kind not in _BINARY:
+        if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+            return at_compile_time(cx, operator.matmul, left, right)
         if not elementwise.has_tile((left, right)):
-            cx.fail("the operator `@` is not supported in a kernel, except on tiles")
+            cx.fail(f"the operator `@` takes arrays or tiles, not {describe(left)} and {describe(right)}")
         return matmul.multiply(cx, left, right)
     if elementwise.has_tile((left, right)):
         return elementwise.apply(cx, functools.partial(binary, cx, kind), (left, right))

@@ -14,6 +14,14 @@ from inbounds.language.struct import Struct
 
 MAX_RANK = 8
 MAX_FORALL_THREADS = 1 << 38
+MAX_SHORT_EXTENT = 4
+
+
+class ExtentsWanted(Exception):
+    """Asks for a kernel to be specialised on some extents, if they are short, as those of vectors are."""
+
+    def __init__(self, axes: frozenset[tuple[str, int]]) -> None:
+        self.axes = axes  # Each is the name of an array argument, and an axis.
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +34,8 @@ class ArraySpec:
     small: bool  # every extent and stride is within SMALL
     aligned_axis: int | None = None  # A contiguous axis whose runs start and end at multiples of 16 bytes.
     width: int | None = None  # the last extent, if that axis is aligned and exactly one tile long
+    # The axes that the kernel has asked about, each with its extent if that is short. See `ExtentsWanted`.
+    short_extents: tuple[tuple[int, int | None], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

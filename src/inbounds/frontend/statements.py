@@ -30,6 +30,7 @@ from inbounds.frontend.values import (
     LoopVariable,
     Number,
     RunTimeRange,
+    SmallArray,
     StructInstance,
     Unusable,
     View,
@@ -103,7 +104,11 @@ def _read(cx: Context, place: View | TileGrid | _Item) -> Any:
         return grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
     if not special_methods.find(cx, place.owner, "__getitem__"):
         cx.fail(f"{describe(place.owner)} cannot be indexed; define `__getitem__`")
-    return special_methods.call(cx, place.owner, "__getitem__", place.key)
+    item = special_methods.call(cx, place.owner, "__getitem__", place.key)
+    # A part of a small array is updated as a copy, which is then stored in the array.
+    return (
+        item.copy(cx.where) if isinstance(place.owner, SmallArray) and isinstance(item, SmallArray) else item
+    )
 
 
 def _write(cx: Context, place: View | TileGrid | _Item, value: Any) -> None:

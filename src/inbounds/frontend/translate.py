@@ -145,7 +145,14 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
                 )
             if spec.width:
                 words[spec.ndim - 1].fixed = spec.width
-            view = memory.argument_view(spec, pointer, words)
+            short_extents = dict(spec.short_extents)
+            for axis in range(spec.ndim):
+                if axis not in short_extents:
+                    cx.open_extents[words[axis]] = name, axis
+            known = [
+                memory.int64(n) if (n := short_extents.get(at)) else word for at, word in enumerate(words)
+            ]
+            view = memory.argument_view(spec, pointer, known)
             return view if spec.aligned_axis is None else _aligned(cx, view, spec.aligned_axis)
         case GroupSpec(kind=Struct() as struct):
             instance = StructInstance(struct)

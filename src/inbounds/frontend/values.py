@@ -7,8 +7,8 @@ literal), string, dtype, module or function. A Python tuple may hold values of a
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,11 +166,11 @@ class Compound(DescribedValue):
     def with_parts(self, parts: Sequence[Any]) -> Compound:
         raise NotImplementedError
 
-    def map(self, function: Callable[[Any], Any]) -> Compound:
-        """A new value of the same structure, with a function applied to each of its numbers."""
+    def map(self, function: Callable[[Any], Any], where: Location) -> Compound:
+        """A value that is newly made at `where`, with a function applied to each number of this one."""
         return self.with_parts([function(part) for part in self.parts])
 
-    def structure(self) -> Hashable:
+    def structure(self) -> object:
         """A key that is equal for two such values if they can merge."""
         return type(self)
 
@@ -191,6 +191,58 @@ class Complex(Compound):
 
     def describe(self) -> str:
         return f"complex{2 * self.real.type.bits}" if isinstance(self.real, Number) else "a complex number"
+
+
+class Origins(frozenset[Location]):
+    """The expressions of which one made an array. Arrays are distinct if they have none in common."""
+
+
+@dataclass(frozen=True, eq=False)
+class SmallArray(Compound):
+    """A vector or a matrix in registers. See `small_arrays`."""
+
+    cells: tuple[Any, ...]
+    """Numbers of one type."""
+    layout: np.ndarray[Any, Any]
+    """The position in `cells` of each element."""
+    origins: Origins
+    is_chosen: bool = False
+    """Whether it is one of several arrays, as where paths meet, and was not newly made."""
+    serial: int = field(default_factory=ir.next_serial)
+    version: int = field(default_factory=ir.next_serial)
+    """Identifies the cells, which rows, slices and transposes share. An update in place renews it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.layout.shape)
+
+    @property
+    def elements(self) -> list[Any]:
+        return [self.cells[position] for position in self.layout.flat]
+
+    def __getitem__(self, index: int) -> Any:
+        positions = self.layout[index]
+        return replace(self, layout=positions) if positions.ndim else self.cells[positions]
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return *self.elements, self.origins
+
+    def with_parts(self, parts: Sequence[Any], is_chosen: bool = True) -> SmallArray:
+        *cells, origins = parts
+        return SmallArray(tuple(cells), np.arange(len(cells)).reshape(self.shape), origins, is_chosen)
+
+    def map(self, function: Callable[[Any], Any], where: Location) -> SmallArray:
+        return self.with_parts([*map(function, self.elements), Origins([where])], is_chosen=False)
+
+    def copy(self, where: Location) -> SmallArray:
+        return self.map(lambda element: element, where)
+
+    def structure(self) -> object:
+        return SmallArray, self.shape
+
+    def describe(self) -> str:
+        return f"a {self.shape} array in registers"
 
 
 Extents = tuple[tuple[ir.Value, ...], ...]

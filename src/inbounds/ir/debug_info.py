@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +27,6 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Complex:
-    real: Any
-    imag: Any
-
-
-@dataclass(frozen=True)
 class Array:
     operand: int  # The position of the pointer. The extents follow it, and then the strides.
     element: Element
@@ -42,6 +37,14 @@ class Array:
 class Tuple:
     cls: type[tuple[Any, ...]]
     items: list[Any]
+
+
+@dataclass(frozen=True)
+class Built:
+    """A value that a function builds from its parts, such as a complex number."""
+
+    build: Callable[..., Any]
+    parts: list[Any]
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,16 @@ class View(Elementwise):
         """Stores `value` in every element."""
 
     def dot(self, other: Any) -> Any:
-        """The sum of the products of two vectors' elements."""
+        """The sum of the products of two vectors' elements, or a product with a small matrix."""
+
+    def copy(self) -> Array:
+        """A small vector or matrix, loaded into registers."""
+
+    def flatten(self) -> Array:
+        """The elements of a small matrix, as a vector in registers."""
+
+    def trace(self) -> Any:
+        """The sum of a small matrix's diagonal."""
 
     def sum(self) -> Any:
         """The sum of all elements."""

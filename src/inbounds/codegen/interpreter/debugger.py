@@ -35,13 +35,13 @@ def _value(variable: Any, op: Op, operands: Sequence[Any]) -> Any:
             type = op.args[position].type
             number = operands[position] if type.is_float else type.dtype.type(operands[position])
             return number.item() if is_python else number
-        case debug_info.Complex(real, imag):
-            return complex(_value(real, op, operands), _value(imag, op, operands))
         case debug_info.Array(position, element, ndim):
             pointer, *words = operands[position : position + 1 + 2 * ndim]
             return _copy(pointer, element, words[:ndim], words[ndim:])
         case debug_info.Tuple(cls, items):
             return tuple.__new__(cls, [_value(item, op, operands) for item in items])
+        case debug_info.Built(build, parts):
+            return build(*(_value(part, op, operands) for part in parts))
         case debug_info.Instance(struct, fields):
             instance: Any = object.__new__(struct)
             vars(instance).update({name: _value(field, op, operands) for name, field in fields.items()})

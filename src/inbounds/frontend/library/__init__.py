@@ -13,6 +13,7 @@ from inbounds.frontend.library import (
     debugging,
     formulas,
     identity,
+    linear_algebra,
     numpy_functions,
     operands,
     printing,
@@ -21,6 +22,7 @@ from inbounds.frontend.library import (
     sequences,
     storage,
     tiles,
+    vectors,
 )
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "debugging",
     "formulas",
     "identity",
+    "linear_algebra",
     "numpy_functions",
     "operands",
     "printing",
@@ -41,4 +44,5 @@ __all__ = [
     "sequences",
     "storage",
     "tiles",
+    "vectors",
 ]

@@ -7,16 +7,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from inbounds.frontend import array_stores, arrays, numbers, operators, special_methods
 from inbounds.frontend.arrays import ArrayExpression
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import RULES, method_of
 from inbounds.frontend.tiles.values import BlockPartition
-from inbounds.frontend.values import Number, View, describe
+from inbounds.frontend.values import Number, SmallArray, View, describe
 from inbounds.ir.types import u64
 from inbounds.language.table import Table
 
-ARRAYS = View, BlockPartition, Table, ArrayExpression
+ARRAYS = View, BlockPartition, Table, ArrayExpression, SmallArray
+OPERANDS = *ARRAYS, np.ndarray
 
 
 def _elementwise(translate: Callable[..., Any], kind: type, cx: Context, *operands: Any) -> Any:
@@ -37,23 +40,30 @@ def _updated(cx: Context, kind: type, old: Any, operand: Any) -> Any:
     return new
 
 
-def _in_place(kind: type, cx: Context, array: Any, operand: Any) -> Any:
+def overwrite(cx: Context, array: Any, value: Any) -> Any:
+    """Stores the result of an augmented assignment in its array, and gives the array as it then is."""
+    if isinstance(array, SmallArray):
+        return special_methods.call(cx, array, "__setitem__", (), value)
     if not isinstance(array, View) or not array.shape:
         cx.fail(f"{describe(array)} cannot be updated in place; write it as `x = x + y`")
+    array_stores.store(cx, array, value)
+    return array
+
+
+def _in_place(kind: type, cx: Context, array: Any, operand: Any) -> Any:
     result = _elementwise(_updated, kind, cx, array, operand)
-    array_stores.store(
+    return overwrite(
         cx, array, operators.binary(cx, kind, array, operand) if result is NotImplemented else result
     )
-    return array
 
 
 for _kind, _name in special_methods.OPERATORS.items():
     if _kind is not ast.MatMult:
-        method_of(ARRAYS, f"__{_name}__")(functools.partial(_elementwise, operators.binary, _kind))
-        method_of(ARRAYS, f"__r{_name}__")(functools.partial(_reflected, _kind))
-        method_of(ARRAYS, f"__i{_name}__")(functools.partial(_in_place, _kind))
+        method_of(OPERANDS, f"__{_name}__")(functools.partial(_elementwise, operators.binary, _kind))
+        method_of(OPERANDS, f"__r{_name}__")(functools.partial(_reflected, _kind))
+        method_of(OPERANDS, f"__i{_name}__")(functools.partial(_in_place, _kind))
 for _kind, (_name, _) in special_methods.COMPARISONS.items():
-    method_of(ARRAYS, _name)(functools.partial(_elementwise, operators.compare, _kind))
+    method_of(OPERANDS, _name)(functools.partial(_elementwise, operators.compare, _kind))
 for _kind, _name in special_methods.UNARY.items():
     method_of(ARRAYS, _name)(functools.partial(_elementwise, operators.unary, _kind))
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import attributes, control, memory, numbers, operators, special_methods
+from inbounds.frontend.arrays import ArrayExpression
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.values import (
@@ -21,6 +22,7 @@ from inbounds.frontend.values import (
     Ragged,
     RecordReference,
     RunTimeRange,
+    SmallArray,
     StructInstance,
     View,
     Weak,
@@ -28,10 +30,17 @@ from inbounds.frontend.values import (
     is_static,
 )
 from inbounds.ir.types import ComplexType, Scalar, boolean
-from inbounds.language import annotations
+from inbounds.language.annotations import Array
 
 _COMPLEX_OF: dict[type, type] = {np.float32: np.complex64, np.float64: np.complex128}
-_CLASSES = {View: np.ndarray, Ragged: list, RecordReference: np.void, RunTimeRange: range}
+_CLASSES = {
+    View: np.ndarray,
+    SmallArray: np.ndarray,
+    ArrayExpression: np.ndarray,
+    Ragged: list,
+    RecordReference: np.void,
+    RunTimeRange: range,
+}
 
 
 def _python_classes(cx: Context, value: Any) -> set[type]:
@@ -58,7 +67,7 @@ def _named_classes(cx: Context, given: Any) -> tuple[type, ...]:
     if isinstance(given, tuple) or typing.get_origin(given) in (types.UnionType, typing.Union):
         options = given if isinstance(given, tuple) else typing.get_args(given)
         return tuple(cls for option in options for cls in _named_classes(cx, option))
-    if given is annotations.Array:
+    if given is Array:
         return (np.ndarray,)
     if isinstance(given, Scalar | ComplexType):
         return (given.dtype.type,)

@@ -11,10 +11,12 @@ from typing import Any
 from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.identity import lane_id
-from inbounds.frontend.rules import RULES, implements
+from inbounds.frontend.rules import RULES, implements, overloads
 from inbounds.frontend.values import (
+    Complex,
     Compound,
     Number,
+    SmallArray,
     StructInstance,
     Weak,
     describe,
@@ -34,7 +36,7 @@ def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) 
         return same_tuple(value, [_each_number(cx, item, move) for item in value])
     if isinstance(value, Compound | complex):
         whole = value if isinstance(value, Compound) else numbers.as_complex(cx, value)
-        return whole.map(lambda part: _each_number(cx, part, move))
+        return whole.map(lambda part: _each_number(cx, part, move), cx.where)
     if isinstance(value, StructInstance):
         made = StructInstance(value.struct)
         for name in value.struct.fields:
@@ -131,3 +133,13 @@ def _add_up(code: Opcode, cx: Context, value: Any) -> Any:
 
 RULES[warp.sum] = functools.partial(_add_up, Opcode.WARP_SUM)
 RULES[warp.scan] = functools.partial(_add_up, Opcode.WARP_SCAN)
+
+
+def _of_each_part(collective: Any, cx: Context, value: Any) -> Any:
+    whole = value if isinstance(value, Compound) else numbers.as_complex(cx, value)
+    return whole.map(lambda part: cx.invoke(collective, [part], {}), cx.where)
+
+
+for _collective in (warp.sum, warp.scan, block.sum, warp.min, warp.max, block.min, block.max):
+    _kinds = (SmallArray,) if _collective.__name__ in ("min", "max") else (SmallArray, Complex, complex)
+    overloads(_kinds, _collective)(functools.partial(_of_each_part, _collective))

@@ -16,7 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, inlining, memory, numbers, operators, promotion, special_methods
+from inbounds.frontend import (
+    arrays,
+    inlining,
+    memory,
+    numbers,
+    operators,
+    promotion,
+    small_arrays,
+    special_methods,
+)
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import complex_formulas as formulas
 from inbounds.frontend.library.arithmetic import math_function, python_float
@@ -37,7 +46,6 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import ComplexType, Scalar, complex64, complex128, f64
-from inbounds.language import block, warp
 from inbounds.language import memory as language
 
 _COMPLEX = (Complex, complex)
@@ -225,6 +233,13 @@ for _name in (*_INVERTIBLE, *(f"a{name}" for name in _INVERTIBLE), "exp", "sqrt"
 overloads(_COMPLEX, np.square)(lambda cx, z, /: _multiply(cx, z, z))
 
 
+@overloads(_COMPLEX, np.where)
+def _where(cx: Context, condition: Any, x: Any, y: Any, /) -> Any:
+    if any(map(arrays.is_array, (condition, x, y))):
+        return NotImplemented
+    return small_arrays.select(cx, numbers.condition(cx, condition), *_promoted(cx, x, y))
+
+
 @implements(cmath.log)
 def _log(cx: Context, z: Any, base: Any = None, /) -> Complex:
     natural = _cmath_function(formulas.log, cx, z)
@@ -270,16 +285,8 @@ class _NoOldValue(DescribedValue):
 
 @overloads((View,), language.atomic_add)
 def _atomic_add(cx: Context, array: Any, index: Any, value: Any) -> Any:
-    if not (isinstance(array, View) and isinstance(array.element, ComplexType)):
+    if arrays.is_array(value) or not (isinstance(array, View) and isinstance(array.element, ComplexType)):
         return NotImplemented
     for position, part in enumerate(numbers.as_complex(cx, value).parts):
         RULES[language.atomic_add](cx, _part(position, cx, array), index, part)
     return _NoOldValue()
-
-
-def _linear(collective: Any, cx: Context, z: Any) -> Any:
-    return numbers.as_complex(cx, z).map(lambda part: cx.invoke(collective, [part], {}))
-
-
-for _collective in (warp.sum, warp.scan, block.sum):
-    overloads(_COMPLEX, _collective)(functools.partial(_linear, _collective))

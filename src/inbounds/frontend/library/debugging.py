@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from inbounds.frontend.context import CallFrame, Context
 from inbounds.frontend.rules import implements
 from inbounds.frontend.values import (
     Complex,
     Number,
     RecordReference,
+    SmallArray,
     StructInstance,
     Unusable,
     View,
@@ -53,8 +56,6 @@ def _variable(cx: Context, value: Any, operands: list[ir.Value], path: tuple[Any
         case Number() | Weak():
             operands.append(value.value)
             return debug_info.Number(first, is_python=isinstance(value, Weak) or value.python)
-        case Complex():
-            return debug_info.Complex(*(_variable(cx, part, operands, path) for part in value.parts))
         case View():
             operands += value.pointer, *value.shape, *value.strides
             return debug_info.Array(first, value.element, len(value.shape))
@@ -62,6 +63,11 @@ def _variable(cx: Context, value: Any, operands: list[ir.Value], path: tuple[Any
             return _variable(cx, View(value.pointer, value.record, (), ()), operands, path)
         case StructInstance() if value not in path:
             return debug_info.Instance(value.struct.cls, _variables_of(cx, value, operands, path))
+        case Complex():
+            return debug_info.Built(complex, [_variable(cx, part, operands, path) for part in value.parts])
+        case SmallArray():
+            rows = [_variable(cx, value[index], operands, path) for index in range(value.shape[0])]
+            return debug_info.Built(lambda *rows: np.array(rows), rows)
         case tuple():
             return debug_info.Tuple(type(value), [_variable(cx, item, operands, path) for item in value])
     return value if is_static(value) else debug_info.Opaque(describe(value))

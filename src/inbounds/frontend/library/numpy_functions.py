@@ -292,11 +292,3 @@ _OTHERS: dict[Any, Rule] = {
 }
 for _function, _rule in _OTHERS.items():
     _register(_function, _rule)
-
-
-def _refuse_allocation(cx: Context, *args: Any, **keywords: Any) -> None:
-    cx.fail("a kernel cannot allocate; use a tuple, or `a = ib.local(shape, dtype)` and then `a[:] = 0`")
-
-
-for _name in ("array", "empty", "full", "ones", "zeros"):
-    RULES[getattr(np, _name)] = _refuse_allocation

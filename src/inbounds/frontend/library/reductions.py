@@ -27,7 +27,17 @@ from inbounds.frontend.library import arithmetic, numpy_functions
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import ELEMENTWISE, RULES, method_of
-from inbounds.frontend.values import AnyTile, Builtin, Complex, Number, View, describe, is_number, python_int
+from inbounds.frontend.values import (
+    AnyTile,
+    Builtin,
+    Complex,
+    Number,
+    SmallArray,
+    View,
+    describe,
+    is_number,
+    python_int,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import ComplexType, Scalar, i64, u64
@@ -153,6 +163,8 @@ def _total(kind: type, cx: Context, array: Any) -> Any:
             item = Number(cx.cast(item.value, i64))
         return binary(cx, kind, total, item)
 
+    if isinstance(array, SmallArray) and numbers.is_float(array.cells[0]):  # This saves adding the zero.
+        return functools.reduce(step, array.elements)
     return numpy_functions.as_numpy(iteration.fold(cx, _elements(cx, array), int(kind is ast.Mult), step))
 
 
@@ -196,14 +208,14 @@ def _position(kind: type, cx: Context, array: Any) -> Any:
     return _reduce(cx, pairs, lambda pair: pair, functools.partial(_ranked, cx, is_better), (0, 0))[1]
 
 
-@method_of(ARRAYS, "dot")
-def _dot(cx: Context, a: Any, b: Any) -> Any:
+def dot(cx: Context, a: Any, b: Any) -> Any:
+    """The product of two 1-d arrays."""
     a, b = arrays.fresh(cx, a), arrays.fresh(cx, b)
     shapes = [arrays.shape_of(cx, each) for each in (a, b)]
-    if any(len(shape) != 1 for shape in shapes):
-        cx.fail(f"`dot` takes two 1-d arrays in a kernel, not {describe(a)} and {describe(b)}")
     arrays.require_equal(cx, shapes[0][0], shapes[1][0], "`dot` needs equal lengths, not {} and {}")
     products = arrays.combine(cx, functools.partial(binary, cx, ast.Mult), [a, b])
+    if isinstance(products, SmallArray):
+        return functools.reduce(functools.partial(binary, cx, ast.Add), products.elements)
     return numpy_functions.as_numpy(_accumulate(ast.Add, cx, products, 0))
 
 
@@ -264,7 +276,7 @@ def _function(name: str, cx: Context, array: Any, /, *args: Any, **keywords: Any
 for _name in _REDUCTIONS:
     method_of(ARRAYS, _name)(functools.partial(_method, _name))
     RULES[getattr(np, _name)] = functools.partial(_function, _name)
-RULES.update({np.amin: RULES[np.min], np.amax: RULES[np.max], np.dot: _dot, np.linalg.norm: _norm})
+RULES.update({np.amin: RULES[np.min], np.amax: RULES[np.max], np.linalg.norm: _norm})
 
 
 @method_of(ARRAYS, "__contains__")

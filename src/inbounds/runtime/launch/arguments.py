@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend.specs import (
+    MAX_SHORT_EXTENT,
+    ArraySpec,
     ConstantSpec,
     GroupSpec,
     PartitionSpec,
@@ -131,6 +133,27 @@ class Arguments:
         self.tile_width = tile_width(values.values())
         declared = function.annotations
         self.specs = tuple([self.add(name, value, declared.get(name)) for name, value in values.items()])
+
+    def fix_extents(self, wanted: frozenset[tuple[str, int]]) -> None:
+        """Adds to the specs the extents of some axes of arrays, each given with the array's name."""
+        arrays = iter(self.arrays)
+
+        def fixed(spec: Any) -> Any:
+            if isinstance(spec, GroupSpec):
+                return dataclasses.replace(spec, items=tuple(map(fixed, spec.items)))
+            if isinstance(spec, PartitionSpec):
+                return dataclasses.replace(spec, array=fixed(spec.array))
+            array = next(arrays) if isinstance(spec, ArraySpec | RaggedSpec) else None
+            if not (array and isinstance(spec, ArraySpec)):
+                return spec
+            extents = tuple(
+                (axis, extent if 0 < extent <= MAX_SHORT_EXTENT else None)
+                for axis, extent in enumerate(array.buffers[0].shape)
+                if (array.name, axis) in wanted
+            )
+            return dataclasses.replace(spec, short_extents=extents)
+
+        self.specs = tuple(map(fixed, self.specs))
 
     def refuse(self, name: str, reason: object) -> LaunchError:
         return LaunchError(f"argument `{name}` of `{self.kernel}`: {reason}")

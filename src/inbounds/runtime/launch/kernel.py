@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 
 from inbounds.checks.options import CompileOptions, KernelOptions
 from inbounds.checks.report import Report
-from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, Spec
+from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, ExtentsWanted, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
 from inbounds.language.pickling import Picklable
@@ -68,6 +68,7 @@ class Kernel(Picklable):
         self._launches: dict[Any, Launch] = {}
         self._fast_path_caches: dict[Any, tuple[ir.Geometry, fast_path.FastPathCache]] = {}
         self._analysed: dict[_Signature, tuple[AnalysedKernel, ...]] = {}  # The newest version is first.
+        self._wanted_extents: frozenset[tuple[str, int]] = frozenset()
 
     @traced_as(torch_hooks.grid)
     def __getitem__(self, configuration: Any) -> Launch:
@@ -154,6 +155,8 @@ class Kernel(Picklable):
         version, options = self._options
         if options is None or version != fast_path.settings_version():
             self._options = _, options = fast_path.settings_version(), self._kernel_options.resolve()
+        if self._wanted_extents:
+            arguments.fix_extents(self._wanted_extents)
         key = arguments.specs, geometry, options
         for analysed in (versions := self._analysed.get(key, ())):
             if analysed.dependencies.bindings.are_unchanged():
@@ -166,7 +169,11 @@ class Kernel(Picklable):
                     analysed not in versions and analysed.dependencies.bindings.are_unchanged()
                 ) or analysed.rebind(specs):
                     return analysed
-            return self._remember(key, AnalysedKernel(self._function, specs, *key[1:]))
+            try:
+                return self._remember(key, AnalysedKernel(self._function, specs, *key[1:]))
+            except ExtentsWanted as wanted:
+                self._wanted_extents |= wanted.axes
+        return self._analyse(arguments, geometry)
 
     def _remember(
         self, key: _Signature, analysed: AnalysedKernel, replaced: AnalysedKernel | None = None

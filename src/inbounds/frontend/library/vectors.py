@@ -1,0 +1,265 @@
+"""Rules that make, index and rearrange small arrays. Their arithmetic is that of all arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend import arrays, attributes, iteration, memory, numbers, small_arrays
+from inbounds.frontend.context import Context
+from inbounds.frontend.library.array_operators import ARRAYS
+from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
+from inbounds.frontend.specs import MAX_SHORT_EXTENT
+from inbounds.frontend.values import Number, SmallArray, View, describe, is_static, known
+from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import Opcode
+from inbounds.ir.types import ComplexType, Scalar, boolean
+from inbounds.language import memory as language
+
+_SMALL = (SmallArray,)
+
+
+def loaded(cx: Context, value: Any, length: int | None = None) -> SmallArray:
+    """An array or a nested tuple in registers. A row of unknown length is checked to have `length`."""
+    value = arrays.fresh(cx, value)
+    if isinstance(value, SmallArray):
+        return value
+    if isinstance(value, tuple | range):
+        value = tuple(iteration.unrolled(cx, value))
+        rows = [loaded(cx, item) for item in value if arrays.is_array(item) or isinstance(item, tuple)]
+        if rows and (len(rows) < len(value) or len({row.shape for row in rows}) > 1):
+            cx.fail("the rows of an array must all have one length")
+        elements = [each for row in rows for each in row.elements] or value
+        return small_arrays.make(cx, elements, (len(value), *(rows[0].shape if rows else ())))
+    if not arrays.is_array(value):
+        cx.fail(f"expected a vector or a matrix, not {describe(value)}")
+    if length and len(value.shape) == 1:
+        return loaded(cx, tuple(iteration.unpacked(cx, value, length)))
+    if not (shape := small_arrays.constant_shape(cx, value.shape)):
+        cx.fail(
+            f"{describe(value)} fits registers only if its shape is small and constant, as an argument's "
+            f"extents up to {MAX_SHORT_EXTENT} are; slice it by constants, as in `a[i, :6]`, or reshape it"
+        )
+    return small_arrays.make(cx, [arrays.element(cx, value, index) for index in np.ndindex(shape)], shape)
+
+
+def _typed(cx: Context, elements: list[Any], shape: tuple[int, ...], dtype: Any) -> SmallArray:
+    if dtype is not None:
+        if not isinstance(type := numbers.element_type(cx, dtype), Scalar | ComplexType):
+            cx.fail(f"an array in registers holds numbers, not {type}")
+        elements = [numbers.cast(cx, each, type) for each in elements]
+    return small_arrays.make(cx, elements, shape)
+
+
+@implements(np.array)
+def _array(cx: Context, object: Any, dtype: Any = None) -> SmallArray:
+    source = loaded(cx, object)
+    return _typed(cx, source.elements, source.shape, dtype)
+
+
+@implements(np.copy)
+@method_of(ARRAYS, "copy")
+def _copy(cx: Context, array: Any, /) -> SmallArray:
+    return _array(cx, array)
+
+
+@method_of(ARRAYS, "flatten")
+def _flatten(cx: Context, array: Any, /) -> SmallArray:
+    elements = loaded(cx, array).elements
+    return small_arrays.make(cx, elements, [len(elements)])
+
+
+def _shape(cx: Context, given: Any) -> tuple[int, ...]:
+    extents = given if isinstance(given, tuple) else (given,)
+    for extent in known(extents):
+        if isinstance(extent, Number):  # It may be an argument's extent, and so prove to be constant.
+            small_arrays.constant_shape(cx, [extent.value])
+    return tuple(numbers.constant_integer(cx, extent, "the shape of a new array") for extent in extents)
+
+
+@implements(np.full)
+def _full(cx: Context, shape: Any, fill_value: Any, dtype: Any = None) -> SmallArray:
+    extents = _shape(cx, shape)
+    return _typed(cx, [fill_value] * min(math.prod(extents), small_arrays.MAX_SIZE), extents, dtype)
+
+
+@implements(np.full_like)
+def _full_like(cx: Context, a: Any, fill_value: Any, dtype: Any = None) -> SmallArray:
+    source = loaded(cx, a)
+    value = small_arrays.like(cx, fill_value, source.cells[0]) if dtype is None else fill_value
+    return _full(cx, source.shape, value, dtype)
+
+
+def _filled(rule: Any, value: float, cx: Context, like: Any, /, dtype: Any = None) -> Any:
+    return rule(cx, like, value, dtype)
+
+
+for _name, _value in (("zeros", 0.0), ("empty", 0.0), ("ones", 1.0)):
+    RULES[getattr(np, _name)] = functools.partial(_filled, _full, _value)
+    RULES[getattr(np, f"{_name}_like")] = functools.partial(_filled, _full_like, _value)
+
+
+@implements(np.eye)
+def _eye(cx: Context, rows: Any, columns: Any = None, /, *, dtype: Any = None) -> SmallArray:
+    zeros = _full(cx, (rows, rows if columns is None else columns), 0.0)
+    return _typed(cx, [float(row == column) for row, column in np.ndindex(zeros.shape)], zeros.shape, dtype)
+
+
+RULES[np.identity] = lambda cx, n, dtype=None: _eye(cx, n, dtype=dtype)
+
+
+@implements(np.diag)
+def _diag(cx: Context, v: Any) -> Any:
+    source = loaded(cx, v)
+    if len(source.shape) == 2:
+        return _view(cx, source, source.layout.diagonal())
+    shape, zero = source.shape * 2, small_arrays.like(cx, 0, source.cells[0])
+    return small_arrays.make(cx, [source[i] if i == j else zero for i, j in np.ndindex(shape)], shape)
+
+
+def _join(function: Any, cx: Context, sequence: Any, /, **keywords: Any) -> SmallArray:
+    """`np.stack` and its like, which are left to NumPy to work out on the positions of the elements."""
+    parts, first = [loaded(cx, each) for each in iteration.unrolled(cx, sequence)], 0
+    positions = []
+    for part in parts:
+        positions.append(first + np.arange(part.layout.size).reshape(part.shape))
+        first += part.layout.size
+    layout = _arranged(cx, function, positions, **keywords)
+    elements = [each for part in parts for each in part.elements]
+    return small_arrays.make(cx, [elements[position] for position in layout.flat], layout.shape)
+
+
+for _function in (np.stack, np.column_stack, np.vstack, np.hstack, np.concatenate):
+    RULES[_function] = functools.partial(_join, _function)
+
+
+def _arranged(cx: Context, function: Any, positions: Any, *args: Any, **keywords: Any) -> Any:
+    """What one of NumPy's rearranging functions makes of arrays of positions."""
+    if keywords.keys() - {"axis"} or not is_static(constants := known((*args, *keywords.values()))):
+        cx.fail("a small array is rearranged only by a constant shape, slice or `axis`")
+    try:
+        return function(
+            positions, *constants[: len(args)], **dict(zip(keywords, constants[len(args) :], strict=True))
+        )
+    except (IndexError, TypeError, ValueError) as error:
+        cx.fail(str(error))
+
+
+def _view(cx: Context, array: SmallArray, layout: Any) -> Any:
+    """The element at a position of an array's cells, or the array that shares those at several."""
+    if not np.ndim(layout):
+        return array.cells[layout]
+    if not small_arrays.is_small(layout.shape):
+        cx.fail(f"an array in registers has 1 or 2 axes and is not empty, unlike the shape {layout.shape}")
+    return dataclasses.replace(array, layout=layout)
+
+
+@method_of(_SMALL, "reshape")
+def _reshape(cx: Context, array: SmallArray, *shape: Any) -> Any:
+    reshaped = _view(cx, array, _arranged(cx, np.ndarray.reshape, array.layout, *shape))
+    return reshaped if np.shares_memory(reshaped.layout, array.layout) else _copy(cx, reshaped)
+
+
+@property_of(_SMALL, "T")
+@method_of(_SMALL, "transpose")
+def _transposed(cx: Context, array: SmallArray) -> SmallArray:
+    return dataclasses.replace(array, layout=array.layout.T)
+
+
+RULES[np.transpose] = lambda cx, a: attributes.get(cx, arrays.fresh(cx, a), "T", "the argument")
+property_of(_SMALL, "shape")(lambda cx, array: array.shape)
+property_of(_SMALL, "ndim")(lambda cx, array: len(array.shape))
+property_of(_SMALL, "size")(lambda cx, array: array.layout.size)
+property_of(_SMALL, "dtype")(lambda cx, array: attributes.get(cx, array.cells[0], "dtype", "an element"))
+method_of(_SMALL, "__len__")(lambda cx, array: array.shape[0])
+
+
+@method_of(_SMALL, "__bool__")
+def _refuse_truth(cx: Context, array: SmallArray) -> None:
+    cx.fail(f"{describe(array)} is neither true nor false; use `.any()` or `.all()`")
+
+
+def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.Value, Any]]:
+    """The positions that a subscript may name, each with the condition under which it does."""
+    items, shape = (
+        key if isinstance(key, tuple) else (key,),
+        [*map(memory.int64, small_arrays.current(cx, array).shape)],
+    )
+    if sum(item is not None for item in items) > len(shape):
+        cx.fail(f"too many indices for {describe(array)}")
+    always: ir.Value = ir.Const(boolean, True)
+    options: list[list[tuple[ir.Value, Any]]] = []
+    for position, item in enumerate(items):
+        if item is None or isinstance(item, slice):
+            options.append([(always, item)])
+            continue
+        axis = sum(each is not None for each in items[:position])
+        written = memory.FromEnd(item) if isinstance(item, int) and item < 0 else item
+        index = memory.checked_index(cx, written, shape, axis, "the array")
+        valid = range(array.shape[axis])
+        choices = [constant(index)] if constant(index) in valid else valid
+        options.append([(cx.op(Opcode.EQ, index, choice or 0), choice) for choice in choices])
+    for choice in itertools.product(*options):
+        holds = functools.reduce(functools.partial(cx.op, Opcode.AND), [each for each, _ in choice], always)
+        yield holds, _arranged(cx, operator.getitem, array.layout, tuple(item for _, item in choice))
+
+
+@method_of(_SMALL, "__getitem__")
+def _get(cx: Context, array: SmallArray, key: Any) -> Any:
+    (_, first), *others = _selections(cx, array, key)
+    found = _view(cx, array, first)
+    if not others:
+        return found
+    cells = [array.cells[position] for position in np.ravel(first)]
+    for holds, positions in others:
+        pairs = zip(np.ravel(positions), cells, strict=True)
+        cells = [small_arrays.select(cx, holds, array.cells[position], cell) for position, cell in pairs]
+    return found.with_parts([*cells, array.origins]) if isinstance(found, SmallArray) else cells[0]
+
+
+@method_of(_SMALL, "__setitem__")
+def _set(cx: Context, array: SmallArray, key: Any, value: Any) -> SmallArray:
+    changes: dict[int, Any] = {}
+    selections = list(_selections(cx, array, key))
+    shape, value = np.shape(selections[0][1]), arrays.fresh(cx, value)
+    if not arrays.is_operand(value) or len(given := arrays.shape_of(cx, value)) > len(shape):
+        cx.fail(f"cannot store {describe(value)} in this part of {describe(array)}")
+    arrays.broadcast(cx, shape, given, may_grow=False)
+    for index in np.ndindex(shape):
+        new = small_arrays.like(cx, arrays.element(cx, value, index), array.cells[0])
+        for holds, positions in selections:
+            position = int(positions[index])
+            changes[position] = small_arrays.select(cx, holds, new, array.cells[position])
+    return small_arrays.update(cx, array, changes)
+
+
+@method_of(_SMALL, "fill")
+def _fill(cx: Context, array: SmallArray, value: Any) -> None:
+    _set(cx, array, (), value)
+
+
+def _atomic(function: Any, cx: Context, array: Any, index: Any, value: Any) -> Any:
+    """An atomic on each element of a row or a block of an array."""
+    view, outer = memory.as_view(cx, array), index if isinstance(index, tuple) else (index,)
+    if not (isinstance(view, View) and isinstance(value, SmallArray)):
+        return NotImplemented
+    if len(outer) + len(value.shape) != len(view.shape):
+        cx.fail(f"{len(outer)} indices into {describe(view)} leave no room for {describe(value)}")
+    arrays.broadcast(cx, view.shape, value.shape, may_grow=False)
+    old = [
+        cx.invoke(function, [view, (*outer, *inner), arrays.element(cx, value, inner)], {})
+        for inner in np.ndindex(value.shape)
+    ]
+    return small_arrays.make(cx, old, value.shape) if isinstance(old[0], Number) else old[0]
+
+
+for _intrinsic in (language.atomic_add, language.atomic_min, language.atomic_max):
+    overloads(_SMALL, _intrinsic)(functools.partial(_atomic, _intrinsic))
