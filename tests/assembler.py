@@ -1,15 +1,18 @@
 """Shows without a GPU that the kernels which the tests ran on the CPU also compile and assemble for one."""
 
 import fnmatch
+import functools
 import hashlib
 import os
 import shutil
 import subprocess
+from unittest import mock
 
 from gpus import TURING, shared_bytes
 
 import inbounds as ib
 from inbounds.checks.f64_usage import f64_lines
+from inbounds.runtime.backends.cuda import target
 
 HOST_KERNELS = tuple(
     f"inbounds.{pattern}"
@@ -115,6 +118,8 @@ class Assembler:
         if specialisation.device.name == "cpu" and not (self.has_gpu or is_interpreted):
             self.pending.append(specialisation)
 
+    # Specialisations that differ only for the CPU lower to one text, which LLVM need see only once.
+    @mock.patch.object(target, "compile_ptx", functools.lru_cache(maxsize=64)(target.compile_ptx))
     def assemble_pending(self):
         pending, self.pending = self.pending, []
         for code in pending:
@@ -137,8 +142,8 @@ class Assembler:
             return
         source = self.folder / f"{digest[:16]}.ptx"
         source.write_text(ptx)
-        target = f"-arch=sm_{capability}{'a' * ('wgmma' in ptx)}"
-        command = [self.ptxas, target, "--compile-only", "-o", os.devnull, str(source)]
+        arch = f"-arch=sm_{capability}{'a' * ('wgmma' in ptx)}"
+        command = [self.ptxas, arch, "--compile-only", "-o", os.devnull, str(source)]
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, f"ptxas refused {source}:\n{result.stderr}"
         source.unlink()

@@ -1,15 +1,12 @@
 """Keeps LLVM, which takes most of the suite's time, from work that would show nothing new."""
 
 import dataclasses
-import functools
 
 import pytest
 
 from inbounds.batching import features
-from inbounds.codegen.cuda import ptx
 from inbounds.ir import ops
 from inbounds.runtime.backends.cpu.target import CpuTarget
-from inbounds.runtime.backends.cuda import target as cuda_target
 
 
 def _is_only_for_tests(request):
@@ -20,7 +17,7 @@ def _is_only_for_tests(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_compiles():
-    """Such code gets the short list of passes, and kernels that lower to one text share their PTX."""
+    """Such code gets the short list of passes."""
     compile_for_cpu = CpuTarget.compile
 
     def compile(self, request):
@@ -30,5 +27,4 @@ def quick_compiles():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuTarget, "compile", compile)
-        patch.setattr(cuda_target, "compile_ptx", functools.lru_cache(maxsize=64)(ptx.compile_ptx))
         yield
