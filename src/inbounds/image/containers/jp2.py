@@ -40,7 +40,8 @@ class Jp2Image(TiledImage):
     def __init__(
         self, source: ByteSource, series: int | str, limits: Limits, color: ColorOverride, partial: bool
     ) -> None:
-        self._source, self._arguments, self.name = source, (series, limits, color, partial), source.name
+        self._source, self.name = source, source.name
+        self._limits, self._color, self._partial = limits, color, partial
         self._memos: dict[bool, dict[str, Any]] = {False: {}, True: {}}
         if series not in (0, *self.series):
             raise self.error("request", f"there is no series {series!r}: a JPEG 2000 file has one image")
@@ -86,8 +87,8 @@ class Jp2Image(TiledImage):
 
     def _decoded_dtype(self) -> np.dtype[Any]:
         """Only the decoder reads a palette's depths."""
-        _, limits, _, partial = self._arguments
-        batch = parse_headers([self._file()], "cpu", limits, regions=(0, 0, 1, 1), partial=partial)
+        file = self._file()
+        batch = parse_headers([file], "cpu", self._limits, regions=(0, 0, 1, 1), partial=self._partial)
         batch.job.raise_first_error()
         return dtype_of(batch.shapes[0])
 
@@ -96,8 +97,8 @@ class Jp2Image(TiledImage):
         boxes, tags = self._info.boxes, {}
         tiff = next((b.data for b in boxes if b.type == "uuid" and b.data.startswith(_GEOJP2_UUID)), None)
         if tiff is not None:
-            _, limits, _, _ = self._arguments
-            with read_directories(MemorySource(tiff[len(_GEOJP2_UUID) :], self.name), limits, True) as found:
+            source = MemorySource(tiff[len(_GEOJP2_UUID) :], self.name)
+            with read_directories(source, self._limits, True) as found:
                 tags = read_geotags(found.tiff.pages.first)
         labelled = (
             b for a, b in itertools.pairwise(boxes) if a.type == "lbl " and a.data.startswith(_GML_LABEL)
@@ -107,15 +108,14 @@ class Jp2Image(TiledImage):
 
     def nodata(self) -> Pixel | None:
         value: float | None = self.georeference.nodata(self._samples(ColorOverride.RGB)[1])
-        if value is None or not self._info.has_palette or self._gives_indices(self._arguments[2]):
+        if value is None or not self._info.has_palette or self._gives_indices(self._color):
             return value
         start, end = self._info._palette
         return _palette_entry(self._source.read(start, end - start), value)
 
     @functools.cached_property
     def mask(self) -> MaskImage | None:  # type: ignore[override]
-        _, limits, _, partial = self._arguments
-        masks = external_masks(self._source, self, limits, partial)
+        masks = external_masks(self._source, self, self._limits, self._partial)
         return MaskImage(self, masks) if masks else None
 
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
@@ -132,7 +132,7 @@ class Jp2Image(TiledImage):
         self._source.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jp2Image, (Reopened(self._source), *self._arguments)
+        return Jp2Image, (Reopened(self._source), 0, self._limits, self._color, self._partial)
 
 
 def _palette_entry(box: bytes, index: float) -> Pixel | None:

@@ -9,6 +9,7 @@ from inbounds.batching.limits import Limits
 from inbounds.image.containers.regions import RegionReader, TileRanges
 from inbounds.image.containers.tiled import SharedStream
 from inbounds.image.core.batch import Batch
+from inbounds.image.core.geometry import rows_of
 from inbounds.image.io.read_ahead import Read
 
 
@@ -32,9 +33,8 @@ class SharedStreamReader(RegionReader):
             raise self._error("request", f"{cause}, as the image has an offset; read a smaller level", None)
         rows, columns = np.divmod(self.mosaic.tiles[table["tile"]], grid.x.count)
         corners = np.tile(np.stack([rows * grid.y.tile, columns * grid.x.tile], axis=1), 2)
-        boxes = np.stack([table["box"][edge] for edge in ("y0", "x0", "y1", "x1")], axis=1)
         origin = np.array(stream.origin * 2)
-        reduced = corners + boxes - (-origin >> self.reduce)
+        reduced = corners + rows_of(table["box"]) - (-origin >> self.reduce)
         return np.minimum((reduced << self.reduce) - origin, stream.size * 2)
 
     def plan_ranges(self) -> TileRanges:
