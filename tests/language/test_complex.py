@@ -112,6 +112,31 @@ def test_cmath(backend, dtype):
     assert_close(out, expected, 12)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_cmath_of_infinities(backend, dtype):
+    named = tuple(getattr(cmath, name) for name in FUNCTIONS)
+    functions = (*named, lambda z: cmath.rect(z.real, z.imag))
+
+    def lines(z):
+        return (*[function(z) for function in named], cmath.rect(z.real, z.imag))
+
+    others = (0.0, -0.0, 0.5, -2.5, math.inf, -math.inf, math.nan)
+    z = [complex(*(x, y)[::step]) for x in (math.inf, -math.inf) for y in others for step in (1, -1)]
+    out = np.zeros((len(z), len(functions)), dtype)
+    backend.forall(tabulate, len(z))(out, ib.function(lines), (np.array(z, dtype),))
+    for argument, row in zip(z, out, strict=True):
+        for function, actual in zip(functions, row, strict=True):
+            try:
+                expected = function(argument)
+            except ValueError:
+                assert not cmath.isfinite(actual), (function, argument)
+                continue
+            parts = np.array([[actual.real, actual.imag], [expected.real, expected.imag]])
+            if cmath.isnan(argument):  # The standard leaves these signs open.
+                parts = abs(parts)
+            np.testing.assert_allclose(*parts, rtol=1e-6, err_msg=f"{function} of {argument}")
+
+
 def test_single_precision_uses_no_f64():
     @ib.kernel
     def kernel(out, z, x, scale):

@@ -91,6 +91,23 @@ def test_reductions(backend, a, n):
     agrees(backend, reduce, np.zeros(21, np.float32), a, m, np.array([200, 255, 7], np.uint8), n)
 
 
+def search(out, a, n):
+    def counted(k):
+        out[0] += 1
+        return a[k] > n
+
+    out[1], out[2] = any(a[k] > n for k in range(6)), all(a[k] <= n for k in (0, 1, 2, 99))
+    out[3] = any(counted(j + k) for j in range(2) for k in range(3) if k != 1)
+    out[4], out[5] = all(12 // (k - n) > 0 for k in (-1, n)), any(k > n for k in (1, 2, 3))
+    out[6], out[7] = any([counted(k) for k in range(3)]), all([counted(k) for k in range(len(a))])  # noqa: C419
+    out[8] = all(counted(k) for k in range(3))
+
+
+@pytest.mark.parametrize("n", [0, 2, 4])
+def test_any_and_all_stop_early_in_a_generator_but_not_in_a_list(backend, n):
+    agrees(backend, search, np.zeros(9), np.array([1, 3, 5]), n)
+
+
 def assign(out, cube, a, m, i, j):
     out[:] = 1
     out[0, :] = a

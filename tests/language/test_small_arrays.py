@@ -10,6 +10,7 @@ from harness import out_of_bounds, refused
 import inbounds as ib
 
 GRAVITY = np.array([0, -9.8, 0])
+SHEAR = np.array([[1.0, 2], [0, 1]])
 
 
 def randoms(*shape, dtype=np.float32, seed=0):
@@ -99,6 +100,9 @@ def test_updates_in_place_reach_every_name(backend):
             out[i, 4] = before + body.velocity
         for k, element in enumerate(whole):
             whole[2 - k] += element
+        for element in reversed(whole):
+            whole[0] += element
+        kept.real[0, 0], kept.conj()[1, 1] = 4, 6
         for each_row in kept:
             each_row -= 1
         out[i, 3] += kept[1]
@@ -179,6 +183,17 @@ def swapped_views(x, n):
     m[0], m[1] = m[1], m[0]
 
 
+def row_of_a_global(x, n):
+    row = SHEAR[n] if n else np.zeros(2)
+    row *= 2
+
+
+def part_of_complex_numbers(x, n):
+    z = np.array((1j, n))
+    z.imag[0] = 2
+    return z * 3
+
+
 def cut_to_integers(x, n):
     v = np.array((1, n))
     v *= 0.5
@@ -191,8 +206,12 @@ def cut_to_integers(x, n):
         (changed_in_a_later_iteration, "x[0, :3] = start", "changes in place"),
         (view_or_value, "v * 2", r"load the array with `.copy\(\)`"),
         (swapped_views, "m[1]", "after the statement named it"),
+        (row_of_a_global, "row *= 2", "from outside the kernel"),
+        (lambda x, n: SHEAR.T.fill(0), "SHEAR.T.fill(0)", "from outside the kernel"),
+        (part_of_complex_numbers, "z * 3", "changes in place"),
         (cut_to_integers, "v *= 0.5", "this gives floats"),
         (lambda x, n: np.array(x[0]), "np.array(x[0])", "slice it by constants"),
+        (lambda x, n: np.ones(2)[n > 0], "np.ones(2)[n > 0]", "as a mask"),
         (lambda x, n: np.zeros(100), "np.zeros(100)", "ib.local"),
         (lambda x, n: np.ones(2) + np.ones(3), "np.ones(2) + np.ones(3)", "shapes differ"),
         (lambda x, n: np.eye(2) @ np.ones(3), "np.eye(2) @ np.ones(3)", "cannot multiply"),

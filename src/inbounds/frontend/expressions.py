@@ -285,7 +285,9 @@ def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) ->
 def _call(cx: Context, node: ast.Call) -> Any:
     callee = evaluate(cx, node.func)
     match node.args:  # A list that is reduced at once need not exist, so it may have any length.
-        case [ast.ListComp() as items, *rest] if any(callee is each for each in (sum, min, max, any, all)):
+        case [ast.ListComp() | ast.GeneratorExp() as items] if callee is any or callee is all:
+            args = [Comprehension(cx, items, evaluate, test).searched(callee is any)]
+        case [ast.ListComp() as items, *rest] if any(callee is each for each in (sum, min, max)):
             args = [Comprehension(cx, items, evaluate, test).value(may_defer=True), *evaluate_all(cx, rest)]
         case _:
             args = list(evaluate_all(cx, node.args))

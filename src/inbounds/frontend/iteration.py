@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inbounds.frontend import arrays, control, memory, small_arrays
+from inbounds.frontend import arrays, control, memory, numbers, small_arrays
 from inbounds.frontend.arrays import ArrayExpression, Extent, as_value
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.memory import int64
@@ -278,3 +278,23 @@ def fold(cx: Context, over: Any, initial: Any, step: Callable[[Any, Any], Any]) 
     with cx.entering(frame):
         each(cx, over, _FOLD, visit)
     return control.usable(cx, cx.variables.pop((frame, "state")), "the running result")
+
+
+def search(cx: Context, items: Any, wanted: bool) -> Any:
+    """Translates `any`, which stops at a true item, or `all`, which stops at a false one.
+
+    The items may also come from a Python generator, which translates each when it is asked for.
+    """
+
+    def body(found: Join) -> bool:
+        def step(_: None, item: Any) -> None:
+            arms = (lambda: control.jump(cx, found, wanted), lambda: None)
+            control.branch(cx, numbers.truth(cx, item), *(arms if wanted else arms[::-1]))
+
+        if isinstance(items, Generator):
+            functools.reduce(step, items, None)
+        else:
+            fold(cx, items, None, step)
+        return not wanted
+
+    return control.scope(cx, body)

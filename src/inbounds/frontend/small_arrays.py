@@ -32,8 +32,10 @@ from inbounds.frontend.values import (
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.language import environment
+from inbounds.support.location import Location
 
 MAX_SIZE = 64
+_OUTSIDE = Location("<outside the kernel>", "", 0, "", 0, 0)  # The origin of every constant array.
 
 
 def is_small(shape: Sequence[int]) -> bool:
@@ -110,7 +112,8 @@ def is_constant_array(value: Any) -> bool:
 def from_numpy(cx: Context, array: np.ndarray[Any, Any]) -> SmallArray:
     values = np.ravel(environment.call(np.ndarray.tolist, array)).tolist()
     is_python = array.dtype in (np.float64, np.complex128)
-    return make(cx, values if is_python else [lift(array.dtype.type(each)) for each in values], array.shape)
+    made = make(cx, values if is_python else [lift(array.dtype.type(each)) for each in values], array.shape)
+    return dataclasses.replace(made, origins=Origins([_OUTSIDE]))
 
 
 def like(cx: Context, value: Any, sample: Any) -> Any:
@@ -133,6 +136,8 @@ def select(cx: Context, condition: ir.Value, a: Any, b: Any) -> Any:
 
 def update(cx: Context, array: SmallArray, changes: Mapping[int, Any]) -> SmallArray:
     """Changes some cells in place, and gives the array as it then is."""
+    if _OUTSIDE in array.origins:
+        cx.fail("this could change a NumPy array from outside the kernel; work on a `.copy()` of it")
     cells = tuple(changes.get(position, cell) for position, cell in enumerate(array.cells))
     renewed = functools.partial(dataclasses.replace, cells=cells, version=ir.next_serial())
     lost = Unusable(

@@ -63,7 +63,7 @@ def power(x: Any, y: Any, c: Any, d: Any) -> Pair:
         return (0.0, 0.0) if c > 0 else (math.nan, math.nan)
     size, angle = math.hypot(x, y), math.atan2(y, x)
     if d == 0:
-        return rect(math.pow(size, c), angle * c)
+        return _from_polar(math.pow(size, c), angle * c)
     logarithm = _log_of_size(x, y)
     return exp(c * logarithm - d * angle, c * angle + d * logarithm)
 
@@ -75,15 +75,24 @@ def _times(size: Any, factor: Any) -> Any:
 
 
 @function
-def rect(size: Any, angle: Any) -> Pair:
+def _from_polar(size: Any, angle: Any) -> Pair:
     return size * math.cos(angle), _times(size, math.sin(angle))
 
 
 @function
+def rect(size: Any, angle: Any) -> Pair:
+    if not math.isfinite(angle) and (size == 0 or math.isinf(size)):
+        return abs(size), 0.0 if size == 0 else math.nan
+    return _from_polar(size, angle)
+
+
+@function
 def exp(x: Any, y: Any) -> Pair:
+    if math.isinf(x) and not math.isfinite(y):
+        return (0.0, 0.0) if x < 0 else (x, math.nan)
     # The parts may be finite where `exp(x)` is not, so a large one is applied in two halves.
     size = math.exp(x * 0.5 if x > _EXP_IS_FINITE else x)
-    a, b = rect(size, y)
+    a, b = _from_polar(size, y)
     return (a * size, _times(size, b)) if x > _EXP_IS_FINITE else (a, b)
 
 
@@ -131,17 +140,23 @@ def _times_cosh_and_sinh(x: Any, a: Any, b: Any) -> Pair:
 
 @function
 def cosh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) and math.isnan(y):
+        return math.inf, y
     return _times_cosh_and_sinh(x, math.cos(y), math.sin(y))
 
 
 @function
 def sinh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) and math.isnan(y):
+        return math.inf, y
     b, a = _times_cosh_and_sinh(x, math.sin(y), math.cos(y))
     return a, b
 
 
 @function
 def tanh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) and not math.isfinite(y):
+        return math.copysign(1.0, x), 0.0
     along, across, sech = math.tanh(x), math.tan(y), 1 / math.cosh(x)
     scale = 1 + (along * across) ** 2
     return along * (1 + across * across) / scale, across / scale * sech * sech
@@ -149,24 +164,32 @@ def tanh(x: Any, y: Any) -> Pair:
 
 @function
 def acos(x: Any, y: Any) -> Pair:
+    if math.isinf(x) or math.isinf(y):
+        return math.atan2(abs(y), x), -math.copysign(math.inf, y)
     (a, b), (c, d) = sqrt(1 - x, -y), sqrt(1 + x, y)
     return 2 * math.atan2(a, c), math.asinh(c * b - d * a)
 
 
 @function
 def acosh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) or math.isinf(y):
+        return math.inf, math.atan2(y, x)
     (a, b), (c, d) = sqrt(x - 1, y), sqrt(x + 1, y)
     return math.asinh(a * c + b * d), 2 * math.atan2(b, c)
 
 
 @function
 def asinh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) or math.isinf(y):
+        return math.copysign(math.inf, x), math.atan2(y, abs(x))
     (a, b), (c, d) = sqrt(1 + y, -x), sqrt(1 - y, x)
     return math.asinh(a * d - c * b), math.atan2(y, a * c - b * d)
 
 
 @function
 def atanh(x: Any, y: Any) -> Pair:
+    if math.isinf(x) or math.isinf(y):
+        return math.copysign(0.0, x), y if math.isnan(y) else math.copysign(math.pi / 2, y)
     u, v = abs(x), abs(y)
     if u > _HUGE or v > _HUGE:
         half = math.hypot(u * 0.5, v * 0.5)

@@ -37,6 +37,7 @@ from inbounds.frontend.values import (
     DescribedValue,
     FloatKind,
     Number,
+    SmallArray,
     View,
     Weak,
     is_complex,
@@ -167,6 +168,12 @@ def _abs(cx: Context, z: Any, /) -> Any:
 
 
 @method_of((Complex, Number, Weak, *ARRAYS), "conjugate", "conj")
+def _conjugate_method(cx: Context, z: Any, /) -> Any:
+    """Unlike NumPy's function, the method gives a real array itself, and not a copy."""
+    is_real_view = isinstance(z, View) and isinstance(z.element, Scalar)
+    return z if is_real_view or (isinstance(z, SmallArray) and is_number(z.cells[0])) else _conjugate(cx, z)
+
+
 @implements(np.conjugate)
 def _conjugate(cx: Context, z: Any, /) -> Any:
     if arrays.is_array(z):
@@ -179,13 +186,18 @@ def _conjugate(cx: Context, z: Any, /) -> Any:
 
 def _part(position: int, cx: Context, value: Any, /) -> Any:
     """The real or the imaginary part of a number, or a view of those of an array."""
-    value = memory.as_view(cx, value)
+    value = arrays.fresh(cx, value)
     if isinstance(value, View) and not position and isinstance(value.element, Scalar):
         return value
     if isinstance(value, View) and isinstance(value.element, ComplexType):
         field = value.element.fields[position]
         pointer = memory.advance(cx, value.pointer, memory.int64(field.offset), memory.int64(1))
         return dataclasses.replace(value, pointer=pointer, element=field.element)
+    if isinstance(value, SmallArray):
+        if is_complex(value.cells[0]):  # NumPy gives a view, so a change of either makes the other unusable.
+            return value.with_parts([*(each.parts[position] for each in value.elements), value.origins])
+        if not position:
+            return value
     if arrays.is_array(value):
         return arrays.combine(cx, functools.partial(_part, position, cx), [value])
     if is_number(value) and position:

@@ -21,7 +21,7 @@ from inbounds.frontend import (
     operators,
     views,
 )
-from inbounds.frontend.context import Context, Join
+from inbounds.frontend.context import Context
 from inbounds.frontend.iteration import Indexed
 from inbounds.frontend.library import arithmetic, numpy_functions
 from inbounds.frontend.library.array_operators import ARRAYS
@@ -61,16 +61,7 @@ def _search(wanted: bool, cx: Context, items: Any, /) -> Any:
     """`any`, which looks for a true item, or `all`, which looks for a false one."""
     if iteration.is_unrolled(items):
         return operators.combine(cx, ast.BitOr if wanted else ast.BitAnd, list(items))
-
-    def search(found: Join) -> bool:
-        def step(_: None, item: Any) -> None:
-            arms = (lambda: control.jump(cx, found, wanted), lambda: None)
-            control.branch(cx, numbers.truth(cx, item), *(arms if wanted else arms[::-1]))
-
-        iteration.fold(cx, items, None, step)
-        return not wanted
-
-    return control.scope(cx, search)
+    return iteration.search(cx, items, wanted)
 
 
 RULES[any] = functools.partial(_search, True)

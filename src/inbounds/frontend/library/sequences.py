@@ -14,7 +14,16 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.iteration import Indexed, Iterator
 from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.tiles.values import TileGrid
-from inbounds.frontend.values import Ragged, RunTimeRange, View, describe, is_static, known, python_int
+from inbounds.frontend.values import (
+    Ragged,
+    RunTimeRange,
+    SmallArray,
+    View,
+    describe,
+    is_static,
+    known,
+    python_int,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i64, u64
@@ -50,7 +59,7 @@ def _reversed(cx: Context, items: Any, /) -> Any:
         return dataclasses.replace(items, backwards=not items.backwards)
     if isinstance(items, View):
         return memory.narrow(cx, items, [slice(None, None, -1)], "the array")
-    if isinstance(items, Ragged | TileGrid | arrays.ArrayExpression):
+    if isinstance(items, Ragged | TileGrid | arrays.ArrayExpression | SmallArray):
         return Iterator(cx.loops(), "a `reversed`", iteration.backwards(cx, iteration.indexed(cx, items)))
     return items[::-1] if isinstance(items, range) else _tuple(cx, items)[::-1]
 

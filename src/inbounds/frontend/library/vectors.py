@@ -17,7 +17,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
 from inbounds.frontend.specs import MAX_SHORT_EXTENT
-from inbounds.frontend.values import Number, SmallArray, View, describe, is_static, known
+from inbounds.frontend.values import Number, SmallArray, View, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
@@ -201,6 +201,8 @@ def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.V
         if item is None or isinstance(item, slice):
             options.append([(always, item)])
             continue
+        if is_number(item) and numbers.type_of(item) is boolean:
+            cx.fail("NumPy takes a `bool` in a subscript as a mask; convert it with `int()`")
         axis = sum(each is not None for each in items[:position])
         written = memory.FromEnd(item) if isinstance(item, int) and item < 0 else item
         index = memory.checked_index(cx, written, shape, axis, "the array")
