@@ -68,9 +68,8 @@ class Opcode(enum.Enum):
     LOCAL = enum.auto()  # attribute: size in bytes
     TABLE = enum.auto()  # attribute: a contiguous NumPy array
     ELEMENT = enum.auto()  # (pointer, integer index, integer stride in bytes): pointer + index * stride
-    ADDRESS = (
-        enum.auto()
-    )  # (pointer) -> i64. Only its low four bits, and the distance to another, have a meaning.
+    # (pointer) -> i64. Only its low four bits, and the distance to another, have a meaning.
+    ADDRESS = enum.auto()
     # One access of consecutive elements, aligned to their total size. A bool is a byte, true if not 0.
     LOAD = enum.auto()  # (pointer) -> values; a pointer is loaded only from a ragged array's descriptors
     STORE = enum.auto()  # (pointer, values...)
