@@ -93,6 +93,29 @@ def test_every_kind_of_argument_and_writes_to_inputs_and_views(device, backend):
     assert results(torch.compile(step, fullgraph=True, backend=backend)) == results(step)
 
 
+@ib.kernel(opt_level=0)
+def by_row_length(pairs, triples, a):
+    i = ib.global_id()
+    row = a[i] + a[i]
+    if len(row) == 2:
+        pairs[i] = row[1]
+    else:
+        triples[i] = (np.eye(3, dtype=np.float32) @ row)[2]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_what_is_written_may_depend_on_the_length_of_rows(device, dynamic):
+    def step(a):
+        pairs, triples = a.new_zeros(len(a)), a.new_zeros(len(a))
+        by_row_length.forall(len(a))(pairs, triples, a)
+        return torch.cat([pairs, triples]) + 1
+
+    compiled = torch.compile(step, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    for length in 3, 2:
+        a = torch.arange(6.0 * length, device=device).reshape(6, length)
+        assert compiled(a).tolist() == step(a).tolist()
+
+
 WRITES_BOTH = False
 
 

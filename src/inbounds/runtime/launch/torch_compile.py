@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from inbounds.frontend.specs import MAX_SHORT_EXTENT
 from inbounds.language.annotations import Const
 from inbounds.language.struct import struct_of
-from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT
+from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT, Arguments
 from inbounds.runtime.launch.partitions import Partition, partition
 from inbounds.runtime.memory.torch_tensors import numpy_dtype
-from inbounds.support.errors import LaunchError
+from inbounds.support.errors import CompileError, LaunchError
 
 # A graph holds only numbers, strings and tensors, so it names other objects by their keys in these tables.
 _objects: list[Any] = []
@@ -180,37 +181,81 @@ class _Plan:
 
     def __init__(self, template: _Template, operands: _Operands) -> None:
         self.template, self.integers = template, [1] * len(operands.integers)
-        # What a kernel writes depends on its arguments' types and constants, and not on their sizes.
-        self.samples = [np.zeros((1,) * each.ndim, numpy_dtype(each.dtype)) for each in operands.tensors]
+        self._analyse(operands.tensors)
         # torch may give the operator a copy of a written tensor. What shares its memory must share the copy.
         bases = [id(each if each._base is None else each._base) for each in operands.tensors]
-        written = {bases[position] for position in self._analyse()}
+        written = {bases[position] for position in self.writes}
         self.written = [position for position, base in enumerate(bases) if base in written]
         self.read = [position for position, base in enumerate(bases) if base not in written]
-        identity = template, self.written, [(each.dtype, each.ndim) for each in self.samples]
+        types = [(each.dtype, each.ndim) for each in operands.tensors]
+        identity = template, self.written, types, sorted(self.extents.items())
         self.key = f"{self.analysed.name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
 
-    def _analyse(self) -> set[int]:
-        """Returns the positions of the tensors that the kernel writes, with its globals as they are now."""
-        launch, args, keywords = self.template.fill(self.samples, self.integers)
+    def _analyse(self, tensors: Sequence[Any]) -> None:
+        """Finds the positions of the tensors that the kernel writes, with its globals as they are now.
+
+        Of their sizes, only the extents that the kernel asks for matter, so torch must guard on no others.
+        """
+        launch, arguments, positions = self._sample(tensors, {})
+        kernel, wanted = launch._kernel, None
+        while wanted != kernel._wanted_extents:
+            wanted = kernel._wanted_extents
+            extents = {
+                (n, axis): _sample_extent(tensors[n].shape[axis])
+                for array in arguments.arrays
+                if array.is_array
+                for n in positions[array.position]
+                for axis in range(tensors[n].ndim)
+                if (array.name, axis) in wanted
+            }
+            launch, arguments, _ = self._sample(tensors, extents)
+            try:
+                analysed = kernel._analyse(arguments, launch._geometry)
+            except CompileError:
+                if wanted == kernel._wanted_extents:  # Otherwise it has seen an extent that is not true.
+                    raise
+        self.writes = {n for position in analysed.written for n in positions.get(position, ())}
+        self.analysed, self.extents = analysed, extents
+
+    def _sample(
+        self, tensors: Sequence[Any], extents: dict[tuple[int, int], int]
+    ) -> tuple[Any, Arguments, dict[int, list[int]]]:
+        """Returns the launch, arguments with small arrays for the tensors, and the tensors in each of those.
+
+        `extents` has extents by the position of a tensor and an axis. All others are 1.
+        """
+        samples = [
+            np.zeros([extents.get((n, axis), 1) for axis in range(each.ndim)], numpy_dtype(each.dtype))
+            for n, each in enumerate(tensors)
+        ]
+        launch, args, keywords = self.template.fill(samples, self.integers)
         launch = launch._for(args, keywords) if hasattr(launch, "_for") else launch
         arguments = launch._kernel._arguments(args, keywords)
-        self.analysed = launch._kernel._analyse(arguments, launch._geometry)
-        outputs = [each for each in arguments.arrays if each.position in self.analysed.written]
-        addresses = {buffer.address for each in outputs for buffer in each.buffers}
-        self.writes = {n for n, sample in enumerate(self.samples) if sample.ctypes.data in addresses}
-        return self.writes
+        found = {sample.ctypes.data: n for n, sample in enumerate(samples)}
+        positions = {
+            each.position: [found[buffer.address] for buffer in each.buffers if buffer.address in found]
+            for each in arguments.arrays
+        }
+        return launch, arguments, positions
 
     def run(self, written: list[Any], read: list[Any], integers: list[int]) -> None:
-        if not self.analysed.dependencies.bindings.are_unchanged():
-            self._analyse()
+        given = dict(zip((*self.written, *self.read), (*written, *read), strict=True))
+        tensors = [given[position] for position in range(len(given))]
+        if not self.analysed.dependencies.bindings.are_unchanged() or any(
+            _sample_extent(tensors[n].shape[axis]) != extent for (n, axis), extent in self.extents.items()
+        ):
+            self._analyse(tensors)
         if not self.writes.isdisjoint(self.read):
             raise LaunchError(
                 f"a global of `{self.analysed.name}` has changed, so that it writes a tensor that it only "
                 "read when torch compiled it; call `torch.compiler.reset()`, or pass the value as an argument"
             )
-        tensors = dict(zip((*self.written, *self.read), (*written, *read), strict=True))
-        self.template.run([tensors[position] for position in range(len(tensors))], integers)
+        self.template.run(tensors, integers)
+
+
+def _sample_extent(extent: Any) -> int:
+    """Returns an extent for which a kernel is specialised as it is for this one."""
+    return int(extent) if 0 < extent <= MAX_SHORT_EXTENT else MAX_SHORT_EXTENT + 1
 
 
 _operator = torch.library.custom_op(
