@@ -134,13 +134,14 @@ def patches(root: str, kind: str, device: str, scale: float) -> dict[str, Any]:
     row: dict[str, Any] = counts(root)
     row["ms"] = 1e3 * median_seconds(lambda: ours(fresh_url(root, path), regions, device), 3, 0)
 
-    def check_peer(threads: int) -> None:
-        """GDAL's JPEG library upsamples chroma in another way."""
-        found = peer(fresh_url(root, path), regions, threads)[::16].astype(np.int32)
-        assert np.abs(found - expected[::16]).mean() <= (kind == "slide")
+    def run_peer(threads: int) -> None:
+        results.append(peer(fresh_url(root, path), regions, threads))
 
     for threads, runs in ((PEER_THREADS, 3), (1, 1)) * HAS_RASTERIO:
-        peer_ms = 1e3 * median_seconds(functools.partial(check_peer, threads), runs, 0)
+        results: list[np.ndarray] = []
+        peer_ms = 1e3 * median_seconds(functools.partial(run_peer, threads), runs, 0)
+        # GDAL's JPEG library upsamples chroma in another way.
+        assert np.abs(results[-1].astype(np.int32) - expected).mean() <= (kind == "slide")
         row |= {f"rasterio {threads} ms": peer_ms, f"speed-up {threads}": peer_ms / row["ms"]}
     return row
 

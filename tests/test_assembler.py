@@ -9,10 +9,11 @@ from assembler import HOST_KERNELS, Assembler, full_name
 import inbounds as ib
 from inbounds import archive, compression, image
 from inbounds.image.codecs.jpeg.headers.parser import parse_jpeg_headers
+from inbounds.plugins import shards
 
 
 def test_each_pattern_of_host_kernels_matches_a_kernel():
-    packages = archive, compression, image
+    packages = archive, compression, image, shards
     walks = (pkgutil.walk_packages(each.__path__, f"{each.__name__}.") for each in packages)
     modules = [importlib.import_module(module.name) for walk in walks for module in walk]
     found = [each for module in modules for each in vars(module).values() if isinstance(each, ib.Kernel)]

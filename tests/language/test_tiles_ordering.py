@@ -88,7 +88,8 @@ def test_padding_is_never_chosen_and_is_sorted_last(backend, dtype, extents, sha
         expected = list(orders(a, 0))
     expected[2] = np.ravel_multi_index(np.unravel_index(expected[2], extents), shape)
     for own, wanted in zip(found, expected, strict=True):
-        assert_same(own[tuple(map(slice, np.shape(wanted)))], np.float64(wanted))
+        # `evaluate` adds 0.0 too, which drops a zero's sign.
+        assert_same(own[tuple(map(slice, np.shape(wanted)))], np.float64(wanted) + 0.0)
     assert (found[3][:, extents[1] :] == PADDING).all()
 
 

@@ -276,6 +276,11 @@ def test_the_conformance_files(corpus, device):
     check(files, device)
 
 
+def test_a_lone_file_is_transcoded_from_the_hosts_pixels(device, monkeypatch):
+    monkeypatch.setattr(features, "runs_warps", lambda device: True)
+    assert_close(imagecodecs.jpeg2k_decode(image.transcode(charls(RGB), "htj2k", device)), RGB)
+
+
 def test_transcoding_keeps_samples_and_metadata(device):
     marked = before(charls(RGB, transform=1), SOF55, PROFILE + segment(0xFE, b"note")) + b"tail"
     luma = charls(RGB, spiff=jpegls.SPIFF_YCBCR)

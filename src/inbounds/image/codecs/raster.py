@@ -276,14 +276,18 @@ class HostChunk(Chunk):
         blocks = -(-int(heights.max()) // _ROWS_PER_BLOCK)
         return len(self), min(blocks, _MAX_BLOCKS_PER_IMAGE, max(_MAX_BLOCKS // len(self), 1))
 
-    def launch(self) -> tuple[ib.Array, ib.Array]:
-        options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
-        self.data = self.upload_streams()
-        self.image_bytes = self._allocate(whole_bytes + self.spare_bytes, options.partial)
+    def launch_whole(self) -> tuple[ib.Array, ib.Array]:
+        """Do `launch`, but give the whole, interleaved images whatever the options ask for."""
+        self.data, size = self.upload_streams(), self._totals[_WHOLE] + self.spare_bytes
+        self.image_bytes = self._allocate(size, self.decoder.job.options.partial)
         self.decoder.decode(self)
         self._failures = self.fetch(self.arrays.failures)
-        if not output_bytes:
-            return self.image_bytes, self.placements["image_start"]
+        return self.image_bytes, self.placements["image_start"]
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        whole, options = self.launch_whole(), self.decoder.job.options
+        if not (output_bytes := self._totals[_OUTPUT]):
+            return whole
         pixels = self._allocate(output_bytes, False)
         launch = _copy_regions[self.row_grid(self.headers["output_shape"]["height"]), self.output_threads]
         launch(pixels.view(self.arrays.samples.dtype), self.arrays, options.planar)
@@ -311,6 +315,10 @@ class UploadedChunk(Chunk):
         """`chunk` was created `on_host`."""
         super().__init__(chunk.decoder.job.device)
         self.members, self._chunk = chunk.members, chunk
+
+    def launch_whole(self) -> tuple[ib.Array, ib.Array]:
+        pixels, starts = self._chunk.launch_whole()
+        return self.send(pixels), starts
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         pixels, starts = self._chunk.launch()

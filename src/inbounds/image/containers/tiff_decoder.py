@@ -21,6 +21,7 @@ from inbounds.image.containers.slide import Slide
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiff.photometric import PALETTE, WHITE_IS_ZERO, YCBCR
 from inbounds.image.containers.tiff.pyramids import Series
+from inbounds.image.containers.tiled import associated_name
 from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.geometry import unreduced
@@ -31,8 +32,6 @@ from inbounds.image.core.shape import dtype_of, samples_in
 from inbounds.image.exif import exif_with
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
-_ASSOCIATED = "thumbnail", "label", "macro", "overview"
-"""The names of the images that accompany a slide. They are not its frames."""
 _LOSSLESS = {1, 2, 3, 4, 5, 8, 32771, 32773, 32946, 34925, 34926, 34933, 50000}
 """The values of the Compression tag that allow no loss: none, CCITT, LZW, Deflate, PackBits and so on."""
 _COLOR_NAMES: dict[int, Color] = {
@@ -107,7 +106,7 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         def choose(all_series: list[Series]) -> int:
             nonlocal page
             for number, series in enumerate(all_series):
-                if not number or series.name.lower() not in _ASSOCIATED:
+                if not number or not associated_name(series.name):  # A slide's label is no frame.
                     largest = series.levels()[0]
                     if not number or not (largest.keyframe.is_reduced or largest.keyframe.is_mask):
                         frames.append((number, largest.page_count))

@@ -14,7 +14,8 @@ from inbounds.image.codecs.jpeg2000.encoder.template import (
     color_space_box,
     default_color_boxes,
 )
-from inbounds.image.codecs.jpegls.decoder import JpegLsChunk, JpegLsDecoder
+from inbounds.image.codecs.jpegls.decoder import JpegLsDecoder
+from inbounds.image.codecs.raster import HostChunk, UploadedChunk
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding.jpeg_metadata import density_box, metadata_boxes
 from inbounds.image.transcoding.reencoding import Reencoder
@@ -40,8 +41,8 @@ def transcode(
 def _transcode_chunk(reencoder: Reencoder, members: ib.Array) -> ChunkTask:
     decoder, job, headers = reencoder.decoder, reencoder.decoder.job, []
     chunk = decoder.plan(members)
-    assert isinstance(chunk, JpegLsChunk)
-    chunk.launch()
+    assert isinstance(chunk, HostChunk | UploadedChunk)
+    pixels, starts = chunk.launch_whole()
     yield None  # A damaged file's pixels may hold values beyond its depth, so the encoder must not get them.
     chunk.collect()
     for index in members[job.error_codes[members] == 0].tolist():
@@ -51,8 +52,7 @@ def _transcode_chunk(reencoder: Reencoder, members: ib.Array) -> ChunkTask:
         else:
             headers.append(_image_header(info, bytes(job.files.contents[index])))
     is_sound = job.error_codes[members] == 0
-    starts = chunk.placements["image_start"][is_sound]
-    yield from reencoder.encode(members[is_sound], headers, chunk.image_bytes, starts, planar=False)
+    yield from reencoder.encode(members[is_sound], headers, pixels, starts[is_sound], planar=False)
     yield None
 
 

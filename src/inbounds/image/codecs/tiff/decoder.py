@@ -138,23 +138,23 @@ class TileDecoder(RasterDecoder):
         if self.job.options.partial:
             predictors.clear_missing_rows[blocks](as_bytes)
         if self._predictor == _FLOATING_POINT:
-            predictors.undo_differences[blocks](as_bytes, self._word_channels)
+            predictors.undo_differences[blocks](as_bytes, *self._word_layout)
             predictors.join_float_bytes[blocks](samples, chunk.arrays.placements, as_bytes)
             return
         if is_swapped:
             predictors.swap_bytes[blocks](as_samples)
         if self._predictor == _HORIZONTAL:
-            predictors.undo_differences[blocks](as_samples, self._word_channels)
+            predictors.undo_differences[blocks](as_samples, *self._word_layout)
 
     @functools.cached_property
-    def _word_channels(self) -> int:
-        """The argument `words` of `undo_differences`."""
+    def _word_layout(self) -> tuple[int, bool]:
+        """The last arguments of `undo_differences`."""
         shapes = self.header_infos["shape"]
         channels = int(shapes["channels"][0])
         if not self._decompressor.runs_warps or channels > predictors.MAX_WORD_CHANNELS:
-            return 0
+            return 0, False
         spare = shapes["width"] * shapes["itemsize"] % predictors.WORD_BYTES
-        return 0 if np.count_nonzero(spare | shapes["channels"] - channels) else channels
+        return channels, not np.count_nonzero(spare | shapes["channels"] - channels)
 
 
 class TileChunk(HostChunk):

@@ -43,16 +43,17 @@ def swap_bytes(tiles: Tiles) -> None:
 
 
 @ib.kernel
-def undo_differences(tiles: Tiles, words: ib.Const) -> None:
+def undo_differences(tiles: Tiles, word_channels: ib.Const, fills_words: bool) -> None:
     """Add to each value the one before it in its channel. A row takes a warp, or a block of one thread.
 
-    Unless `words` is 0, all tiles have so many channels, and each channel of a row fills whole words.
+    Unless `word_channels` is 0, all tiles have so many channels. With `fills_words`, each channel of a row
+    then fills whole words.
     """
     rows, channels = tiles.rows(ib.block_id(0)), tiles.headers[ib.block_id(0)].shape.channels
     warps = -(-ib.block_size() // 32)
     for y in range(ib.block_id(1) * warps + ib.thread_id() // 32, len(rows), ib.grid_size(1) * warps):
-        if words:
-            _scan_words_by_warp(rows[y], words)
+        if word_channels and fills_words:
+            _scan_words_by_warp(rows[y], word_channels)
             continue
         pixels = rows[y].reshape((rows.shape[1] // channels, channels))
         for channel in range(channels):
