@@ -118,6 +118,8 @@ def loss_backward(statistics, labels):
     [
         (lambda: kernels.softmax(zeros(2, 2), zeros(2, 2, dtype="u1")), "`x` must hold floats, not uint8"),
         (lambda: kernels.softmax(zeros(2, 2, dtype="i4"), zeros(2, 2)), "`out` must hold floats"),
+        (lambda: kernels.softmax(zeros(2, 2), zeros(2, 2, dtype="c8")), "`x` must hold floats, not complex"),
+        (lambda: kernels.softmax(zeros(2, 2), zeros(2, 2, dtype=ib.f8e4m3.dtype)), "16 bits or more"),
         (lambda: kernels.adamw(zeros(2, dtype="i8"), *zeros(3, 2), 1), "`parameters` must hold floats"),
         (lambda: norm_backward("f8", "f4"), "`rstd` must be at least f64"),
         (lambda: norm_backward("f2", "f2"), "`rstd` must be at least f32"),

@@ -24,14 +24,20 @@ def dtype_of(name: str, array: Any) -> np.dtype[Any]:
     return dtype
 
 
+def _require_floats(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind in "biuc":
+        raise TypeError(f"`{name}` must hold floats, not {dtype}")
+    if dtype.itemsize == 1:
+        raise TypeError(f"`{name}` must hold floats of 16 bits or more")
+
+
 def float_type(**arrays: Any) -> Any:
     """Returns the type to compute in: f64 if any array is, else f32. Each must hold floats, or be None."""
     widest = ib.f32
     for name, array in arrays.items():
         if array is not None:
             dtype = dtype_of(name, array)
-            if dtype.kind in "biu":
-                raise TypeError(f"`{name}` must hold floats, not {dtype}")
+            _require_floats(name, dtype)
             if dtype.itemsize == 8:
                 widest = ib.f64
     return widest
@@ -65,8 +71,7 @@ def require_factors(**factors: Any) -> None:
     """Requires the factors of a product to have one float type."""
     (first, wanted), *_ = dtypes = [(name, dtype_of(name, array)) for name, array in factors.items()]
     for name, dtype in dtypes:
-        if dtype.kind in "biu":
-            raise TypeError(f"`{name}` must hold floats, not {dtype}")
+        _require_floats(name, dtype)
         if (dtype.kind, dtype.itemsize) != (wanted.kind, wanted.itemsize):
             raise TypeError(f"`{name}` must have the dtype of `{first}`")
 
