@@ -1,6 +1,7 @@
 """Plain launches under `torch.compile`."""
 
 import collections
+import enum
 
 import numpy as np
 import pytest
@@ -114,6 +115,49 @@ def test_what_is_written_may_depend_on_the_length_of_rows(device, dynamic):
     for length in 3, 2:
         a = torch.arange(6.0 * length, device=device).reshape(6, length)
         assert compiled(a).tolist() == step(a).tolist()
+
+
+class Sign(enum.IntEnum):
+    PLUS = 1
+    MINUS = -1
+
+
+@ib.function
+def halve(x):
+    return x / 2
+
+
+@ib.kernel(opt_level=0)
+def evaluate(out, function, table, dtype, sign):
+    out[0] = dtype(function(table[0]) * sign).real
+
+
+@ib.kernel(opt_level=0)
+def seven(out, function, table, dtype, sign):
+    out[0] = 7
+
+
+def test_another_kernel_or_constant_compiles_again(device):
+    def step(x, kernel, launch, *constants):
+        out = x.new_zeros(2)
+        kernel.forall(1)(out, *constants)
+        launch(out[1:], *constants)
+        return out
+
+    compiled = torch.compile(step, fullgraph=True, backend="eager")
+    x = torch.zeros(1, device=device)
+    args = [evaluate, evaluate.forall(1), double, ib.table([1.5]), ib.i32, Sign.PLUS]
+    assert compiled(x, *args).tolist() == [3, 3]
+    for position, value, expected in [
+        (2, halve, [0, 0]),
+        (3, ib.table([5.0]), [2, 2]),
+        (4, ib.complex64, [2.5, 2.5]),
+        (5, Sign.MINUS, [-2.5, -2.5]),
+        (1, seven.forall(1), [-2.5, 7]),
+        (0, seven, [7, 7]),
+    ]:
+        args[position] = value
+        assert compiled(x, *args).tolist() == expected
 
 
 WRITES_BOTH = False

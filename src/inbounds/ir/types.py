@@ -10,9 +10,10 @@ import numpy as np
 
 from inbounds.ir import float_formats
 from inbounds.ir.float_formats import FloatFormat
+from inbounds.support.torch_inline import GraphConstant
 
 
-class Scalar:
+class Scalar(GraphConstant):
     """A number type. There is one object per type, and calling it is a cast."""
 
     __slots__ = (
@@ -148,7 +149,7 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class ComplexType(Record):
+class ComplexType(Record, GraphConstant):
     """A complex number type, which in memory is a record of two floats. Calling it is a cast."""
 
     @property

@@ -15,6 +15,7 @@ from inbounds.language.pickling import Picklable
 from inbounds.language.source_lines import source_lines
 from inbounds.support.errors import CompileError
 from inbounds.support.lazy import lazy
+from inbounds.support.torch_inline import GraphConstant
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,7 +51,7 @@ def evaluate_annotation(annotation: Any, names: Mapping[str, Any], owner: str) -
     return annotation
 
 
-class Function(Picklable):
+class Function(Picklable, GraphConstant):
     """A function that kernels may call. Called from Python, it runs as Python."""
 
     def __init__(self, python: Callable[..., Any], surroundings: Mapping[str, Any]) -> None:

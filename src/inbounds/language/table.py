@@ -8,9 +8,10 @@ import numpy as np
 
 from inbounds.ir.types import element_of
 from inbounds.support.errors import CompileError
+from inbounds.support.torch_inline import GraphConstant
 
 
-class Table:
+class Table(GraphConstant):
     """A read-only copy of an array. In Python it can be indexed and converted like the original."""
 
     def __init__(self, values: Any, dtype: Any = None) -> None:

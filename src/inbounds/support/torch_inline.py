@@ -1,4 +1,4 @@
-"""Tells `torch.compile` what to trace in place of a function of ours."""
+"""Tells `torch.compile` how to trace our functions and objects, without importing torch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,31 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# A graph holds only numbers, strings and tensors, so it names other objects by their positions in this list.
+graph_objects: list[Any] = []
+
+
+def graph_key(value: Any) -> int:
+    """Returns the position of an object in `graph_objects`, and adds it if it is new."""
+    if not any(each is value for each in graph_objects):
+        graph_objects.append(value)
+    return next(key for key, each in enumerate(graph_objects) if each is value)
+
+
+class GraphConstant:
+    """The base of the objects that a graph names by their keys.
+
+    Dynamo in torch 2.11 refuses such an object as the argument of a function with a constant result, but
+    accepts it as the `self` of such a method.
+    """
+
+    __slots__ = ()
+
+    def _graph_key(self) -> int:
+        return graph_key(self)
+
+    vars(_graph_key)["_dynamo_marked_constant"] = True  # This is what `assume_constant_result` does.
 
 
 def traced_as(substitute: Callable[..., Any]) -> Callable[[F], F]:

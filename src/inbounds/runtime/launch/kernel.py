@@ -35,7 +35,7 @@ from inbounds.runtime.launch.execution import Call, HostCall, QueuedCall
 from inbounds.runtime.launch.partitions import blocks_for
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
-from inbounds.support.torch_inline import traced_as
+from inbounds.support.torch_inline import GraphConstant, traced_as
 from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames, without_internal_frames
 
 # CUDA's limits hold on every device, so that a launch which works on one works on all.
@@ -50,7 +50,7 @@ T = TypeVar("T")
 _Signature = tuple[tuple[Spec, ...], ir.Geometry, CompileOptions]
 
 
-class Kernel(Picklable):
+class Kernel(Picklable, GraphConstant):
     """A function compiled for the CPU or a GPU. Launch it with `[blocks, threads]` or `.forall(shape)`."""
 
     def __init__(self, function: Function, options: KernelOptions) -> None:
@@ -214,7 +214,7 @@ def origin_of(frame: FrameType) -> Origin:
     return frame.f_code, frame.f_lasti
 
 
-class Launch:
+class Launch(GraphConstant):
     """A kernel with its grid. Call it with the arguments to run it."""
 
     __slots__ = ("_cache", "_domain", "_fast_paths", "_geometry", "_kernel", "_positional_count")
@@ -302,7 +302,7 @@ class Launch:
         return analysed.specialisation(variant), failed
 
 
-class TiledLaunch:
+class TiledLaunch(GraphConstant):
     """A kernel with its block size. Its grid is that of its partitioned arguments."""
 
     def __init__(self, kernel: Kernel, threads: Any) -> None:

@@ -21,10 +21,9 @@ from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT, Arguments
 from inbounds.runtime.launch.partitions import Partition, partition
 from inbounds.runtime.memory.torch_tensors import numpy_dtype
 from inbounds.support.errors import CompileError, LaunchError
+from inbounds.support.torch_inline import GraphConstant, graph_key, graph_objects
 
-# A graph holds only numbers, strings and tensors, so it names other objects by their keys in these tables.
-_objects: list[Any] = []
-_plans: dict[str, _Plan] = {}
+_plans: dict[str, _Plan] = {}  # A graph names a plan by its key.
 
 
 class TracedLaunch:
@@ -56,10 +55,11 @@ def _untraced_method(launch: TracedLaunch, name: str) -> Any:
     return torch.compiler.disable(getattr(_resolve(launch.target, launch.method, launch.grid), name))
 
 
-def _register(value: Any) -> int:
-    if not any(each is value for each in _objects):
-        _objects.append(value)
-    return next(key for key, each in enumerate(_objects) if each is value)
+def _key_of(value: Any) -> int:
+    if not isinstance(value, GraphConstant):
+        return _key_of_python_constant(value)
+    id(value)  # This makes Dynamo guard on the object's identity, so that it compiles again for another.
+    return value._graph_key()
 
 
 def _field_names(cls: type) -> tuple[str, ...] | None:
@@ -67,7 +67,7 @@ def _field_names(cls: type) -> tuple[str, ...] | None:
 
 
 _outside_the_graph: Callable[[TracedLaunch, str], Any] = torch.compiler.disable(_untraced_method)
-_key_of: Callable[[Any], int] = torch.compiler.assume_constant_result(_register)
+_key_of_python_constant: Callable[[Any], int] = torch.compiler.assume_constant_result(graph_key)
 _fields_of: Callable[[type], Any] = torch.compiler.assume_constant_result(_field_names)
 
 
@@ -106,15 +106,15 @@ def _decode(encoded: Any, tensors: Sequence[Any], integers: Sequence[int]) -> An
             return integers[key]
         case "partition":
             return partition(*items)
-        case "sequence" if issubclass(cls := _objects[key], tuple):
+        case "sequence" if issubclass(cls := graph_objects[key], tuple):
             return tuple.__new__(cls if hasattr(cls, "_fields") else tuple, items)
         case "sequence":
             return items
         case "struct":
-            instance = object.__new__(cls := _objects[key])
+            instance = object.__new__(cls := graph_objects[key])
             vars(instance).update(zip(_fields_of(cls), items, strict=True))
             return instance
-    return _objects[key]
+    return graph_objects[key]
 
 
 class _Template(NamedTuple):
@@ -131,7 +131,7 @@ class _Template(NamedTuple):
         grid, *values = (_decode(each, tensors, integers) for each in (self.grid, *self.values))
         count = len(values) - len(self.keywords)
         keywords = dict(zip(self.keywords, values[count:], strict=True))
-        return _resolve(_objects[self.target], self.method, grid), tuple(values[:count]), keywords
+        return _resolve(graph_objects[self.target], self.method, grid), tuple(values[:count]), keywords
 
     def run(self, tensors: Sequence[Any], integers: Sequence[int]) -> None:
         launch, args, keywords = self.fill(tensors, integers)
@@ -146,7 +146,7 @@ class _Operands:
         self.integers: list[Any] = []
 
     def template(self, call: _Template) -> _Template:
-        target = _objects[call.target]
+        target = graph_objects[call.target]
         kernel = target if call.method else target._kernel
         count, annotations = len(call.values) - len(call.keywords), kernel._function.annotations
         names = dict(enumerate(kernel._names[:count])) | dict(enumerate(call.keywords, count))
@@ -171,7 +171,7 @@ class _Operands:
             return convert(encoded) if convert else encoded
         kind, key, *parts = encoded
         constants = [False, True] if kind == "partition" else [False] * len(parts)
-        if kind == "struct" and (struct := struct_of(_objects[key])):
+        if kind == "struct" and (struct := struct_of(graph_objects[key])):
             constants = [annotation is Const for annotation in struct.fields.values()]
         return kind, key, *(self.take(p, is_constant or c) for p, c in zip(parts, constants, strict=True))
 
