@@ -1,5 +1,7 @@
 """What passes from a data set to the decoder: the steps of an epoch, and the inputs of each batch."""
 
+from __future__ import annotations
+
 import os
 import threading
 import zlib
@@ -32,7 +34,7 @@ class Reading(NamedTuple):
     keeps_values: bool = False
     """If true, Pillow's scaling of a PGM or PPM file to the range of its type is undone."""
 
-    def of_column(self, number: int) -> "Reading":
+    def of_column(self, number: int) -> Reading:
         """Return the options for the images, which are column 0, or for a target."""
         return self._replace(keeps_values=True) if number else self
 
@@ -47,7 +49,7 @@ class Output(NamedTuple):
     options: Mapping[str, Any]
     """These are arguments of `parse_headers`."""
 
-    def typed(self, has_floats: bool) -> "Output":
+    def typed(self, has_floats: bool) -> Output:
         if self.dtype is not None:
             return self
         name = "float32" if has_floats else "int64"

@@ -1,5 +1,7 @@
 """Masks and other pictures that go with each image, under the image's geometry."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -349,8 +349,8 @@ def test_no_python_runs_for_each_frame(order):
         return len(events)
 
     image.open_slide(slide_file(PIXELS, JPEG, order=order and range(9), table="empty")).read_region()
-    calls(100), calls(5100)  # The first calls also load kernels.
-    assert calls(5100) - calls(100) < 2500
+    calls(100), calls(20_100)  # The first calls also load kernels.
+    assert calls(20_100) - calls(100) < 20_000 / 4  # A long header is scanned in growing parts.
 
 
 def test_a_level_with_fewer_focal_planes_keeps_the_numbers_of_its_paths(tmp_path):
