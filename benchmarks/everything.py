@@ -33,6 +33,7 @@ SCRIPTS = [
     "kernels",
     "codec_checks",
     "library",
+    "tensor_cores",
     "launch",
 ]
 HERE = Path(__file__).parent

@@ -5,7 +5,6 @@ import functools
 import library_triton as peer
 import suite_gpu_peers
 import torch
-import torch.nn.attention
 import triton
 from library_rows import Race, Work, into, row
 from torch.nn import functional
@@ -197,37 +196,3 @@ def adamw() -> Race:
         launch = peer.adamw[triton.cdiv(length, 1024),]
         peers[f"Triton {warps}"] = into(launch, *state(), gradient, length, 0.1, 0.001, 1024, num_warps=warps)
     return Race(into(kernels.adamw, *state(), gradient, 1), peers, 7 * gradient.nbytes, 1e-5, 1e-6)
-
-
-@row("matmul tf32 4096", torch.float32, 4096, True, None)
-@row("matmul bf16 8192", torch.bfloat16, 8192, False, 0.85)
-@row("matmul bf16 4096", torch.bfloat16, 4096, False, 0.85)
-def matmul(dtype: torch.dtype, side: int, is_turned: bool, target: float | None) -> Race:
-    """`is_turned` gives the second factor contiguous columns, as a linear layer has them."""
-    torch.backends.cuda.matmul.allow_tf32 = True
-    (a, b), theirs = normal(2, side, side, dtype=dtype), normal(side, side, dtype=dtype)
-    b = b.T if is_turned else b
-    ours, peers = (
-        into(functools.partial(kernels.matmul, precision="tf32"), torch.empty_like(a), a, b),
-        {"cuBLAS": lambda: torch.mm(a, b, out=theirs)},
-    )
-    return Race(ours, peers, 3 * a.nbytes, 0.02, 0.3, flops=2 * side**3, target=target)
-
-
-@row("attention bf16 128 causal", 128, True)
-@row("attention bf16 128", 128, False)
-@row("attention bf16 64", 64, False)
-def attention(width: int, causal: bool) -> Race:
-    q, k, v = normal(3, 4, 2048 // width, 4096, width, dtype=torch.bfloat16)
-
-    def in_torch(backend):
-        with torch.nn.attention.sdpa_kernel(backend):
-            return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
-    kinds = torch.nn.attention.SDPBackend
-    peers = {
-        "torch flash": functools.partial(in_torch, kinds.FLASH_ATTENTION),
-        "torch cuDNN": functools.partial(in_torch, kinds.CUDNN_ATTENTION),
-    }
-    ours = into(kernels.attention, torch.empty_like(q), q, k, v, causal)
-    return Race(ours, peers, 4 * q.nbytes, 0.02, 0.02, flops=4 * q.numel() * 4096 >> causal, target=None)
