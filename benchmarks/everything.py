@@ -31,6 +31,7 @@ SCRIPTS = [
     "images_cpu",
     "loader",
     "kernels",
+    "first_drafts",
     "codec_checks",
     "library",
     "tensor_cores",
