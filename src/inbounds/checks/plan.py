@@ -121,7 +121,9 @@ class CheckPlan:
             for check, chosen in self.placements(failed).items()
             if check.site.failure not in (ir.Failure.ASSERTION, ir.Failure.REQUIREMENT)
         ]
-        return Report(self.program.name, tuple(entries), f64_lines(self.program))
+        # The front end may translate a loop's body more than once.
+        remarks = {(r.where.filename, r.where.lineno, r.message): r for r in self.program.remarks}
+        return Report(self.program.name, tuple(entries), f64_lines(self.program), tuple(remarks.values()))
 
     def _reason(self, check: ir.AnyCheck, chosen: Placement, failed: Collection[int]) -> str:
         if not self.options.proves:

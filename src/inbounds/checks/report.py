@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from inbounds.ir.nodes import Remark
 from inbounds.support.location import Location
 
 _COLORS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
@@ -40,6 +41,8 @@ class Report:
     checks: tuple[CheckReport, ...]
     f64: tuple[Location, ...] = ()
     """A place on each line that computes in f64, with its `filename`, `lineno` and `text`."""
+    remarks: tuple[Remark, ...] = ()
+    """What optimisations did, or why they did not apply. Each has a `message`, and a place in `where`."""
 
     def _count(self, fate: str) -> int:
         return sum(entry.fate == fate for entry in self.checks)
@@ -69,6 +72,14 @@ class Report:
         for entry in self.checks:
             functions[entry.where.filename, entry.where.function][entry.lineno].append(entry)
         sources = {(entry.where.filename, entry.lineno): entry.where.line for entry in self.checks}
+        remarks: dict[tuple[str, int], dict[str, None]] = defaultdict(dict)
+        for remark in self.remarks:
+            at = remark.where
+            functions[at.filename, at.function].setdefault(at.lineno, [])
+            sources[at.filename, at.lineno] = at.line
+            remarks[at.filename, at.lineno][
+                f"{'':{6 + at.start}}{'^' * (at.end - at.start)} {remark.message}"
+            ] = None
         for at in self.f64:
             functions[at.filename, at.function].setdefault(at.lineno, [])
             sources[at.filename, at.lineno] = f"{at.line}  # computes in f64"
@@ -88,6 +99,7 @@ class Report:
                 for (start, end, fate, subject, reason), times in sorted(notes.items()):
                     repeats = f" ({times} times)" if times > 1 else ""
                     yield f"{'':{6 + start}}{'^' * (end - start)} {fate}{repeats}, {subject}: {reason}", fate
+                yield from ((line, None) for line in remarks[filename, number])
 
     def __str__(self) -> str:
         return "\n".join(line for line, _ in self._lines())

@@ -126,6 +126,14 @@ class Site:
     detail: Template = Template("")
 
 
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """What an optimisation did at a place in the source, or why it did nothing. `explain` shows it."""
+
+    where: Location
+    message: str  # It starts with the outcome, as in "not vectorised: ...".
+
+
 Region = list["Node"]
 
 
@@ -284,6 +292,7 @@ class Program:
     # The numbers that tiles are reduced to, and the atomics that are not applied to a tile's elements.
     reduced: set[Value] = field(default_factory=set)
     scalar_atomics: set[Node] = field(default_factory=set)
+    remarks: list[Remark] = field(default_factory=list)
 
     def checks(self) -> list[AnyCheck]:
         return [node for node in walk(self.body.body) if isinstance(node, Check | RangeCheck)]
