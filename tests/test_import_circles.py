@@ -10,7 +10,6 @@ CUDA, DEVICE = "inbounds.runtime.backends.cuda", "inbounds.runtime.device"
 # Each group counts as one module, so that no further module can join its circle.
 GROUPS = {
     f"{CUDA}.timing": f"{CUDA}.queue",
-    f"{CUDA}.watchdog": f"{CUDA}.queue",
     f"{DEVICE}.allocation": f"{DEVICE}.interface",
 }
 # The package names these for type checkers only, and loads them on first use.

@@ -100,7 +100,7 @@ def test_the_process_fails_but_ends_as_it_would_have(on_either, tmp_path, ending
 def test_the_last_exit_handler_may_still_collect_a_fault(on_mock):
     script = """
         import atexit
-        from inbounds.runtime.backends.cuda import watchdog
+        from inbounds.runtime.backends.gpu import watchdog
 
         atexit.unregister(watchdog._fail_at_exit)
         atexit.register(lambda: print(raised(ib.BoundsError, ib.synchronize)))

@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from inbounds.ir import nodes as ir
 from inbounds.runtime.backends.cuda import libraries
 from inbounds.runtime.backends.cuda import queue as queues
 from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.kernel import CudaKernel, reciprocals
-from inbounds.runtime.device import scope
+from inbounds.runtime.backends.cuda.kernel import CudaKernel
+from inbounds.runtime.backends.gpu.fast_path import write_acquisitions, write_queue
+from inbounds.runtime.backends.gpu.queue import MIN_ENTRY_BYTES, launch_numbers
 from inbounds.runtime.device.fast_path_writer import FastPathSource, FastPathWriter, NoFastPath
 
 
 class CudaFastPathWriter(FastPathWriter):
-    min_hold_bytes = queues.MIN_ENTRY_BYTES
+    min_hold_bytes = MIN_ENTRY_BYTES
 
     def write_foreign_array(self, source: FastPathSource, device: Gpu, variable: str, value: Any) -> str:
         cupy = sys.modules.get("cupy")
@@ -37,24 +37,17 @@ class CudaFastPathWriter(FastPathWriter):
         mark_written: list[str],
     ) -> None:
         """Adds lines that do what `Ordering`, `CudaKernel.launch` and `CudaQueue.hold` do."""
-        parameters = ", ".join([*_grid_and_words(source, kernel, words, axes), "queue.address", "number"])
+        parameters = ", ".join([*kernel.write_grid_and_words(source, words, axes), "queue.address", "number"])
         _choose_queue(source, kernel.gpu)
-        for allocation, written in source.allocations:
-            waits = (
-                "is not queue or block.readers" if written else "is not queue and queue not in block.readers"
-            )
-            source.lines += [
-                f"block = {allocation}.block",
-                f"if block.writer {waits}: {allocation}.acquire(queue, {written})",
-            ]
+        write_acquisitions(source)
         entry = ["number", source.bind(kernel), "domain", "caller.f_code", "caller.f_lasti", *source.holds]
         launch = source.bind(kernel.launcher(allows_capture=False))
-        cost = "cost" if source.holds else queues.MIN_ENTRY_BYTES
+        cost = "cost" if source.holds else MIN_ENTRY_BYTES
         source.lines += [
             f"caller = {source.bind(sys._getframe)}(2)",
             "try:",  # This takes half as long as `with`.
             "    queue.lock.acquire()",
-            f"    number = {source.bind(next)}({source.bind(queues.launch_numbers)})",
+            f"    number = {source.bind(next)}({source.bind(launch_numbers)})",
             f"    if queue.record[0] or {launch}(queue.handle, {parameters}):",
             "        return False",
             "    in_flight = queue.in_flight",
@@ -68,20 +61,6 @@ class CudaFastPathWriter(FastPathWriter):
         ]
 
 
-def _grid_and_words(
-    source: FastPathSource, kernel: CudaKernel, words: list[str], axes: list[str]
-) -> list[str]:
-    """Returns expressions for the results of `CudaKernel.grid_and_words`."""
-    geometry = kernel.site_table.geometry
-    floats = [f"*{source.bind(kernel.floats)}({', '.join([*words, *axes])})"] if kernel.floats else []
-    if not isinstance(geometry, ir.Forall):
-        return [*axes, *words, *floats]
-    size, divisors = kernel.indices_per_block, ["0"] * (geometry.rank - 1)
-    if divisors and geometry.small:
-        divisors = source.unpack(f"{source.bind(reciprocals)}(domain)", len(divisors))
-    return [f"({' * '.join(axes)} + {size - 1}) // {size}", "1", "1", *words, *axes, *divisors, *floats]
-
-
 def _choose_queue(source: FastPathSource, gpu: Gpu) -> None:
     """Adds lines that set the variable `queue`."""
     if len(source.libraries) > 1:
@@ -92,14 +71,7 @@ def _choose_queue(source: FastPathSource, gpu: Gpu) -> None:
     elif source.libraries:
         owner = f"{source.bind(libraries.cupy_queue)}({source.bind(gpu)})"
     else:
-        owner = source.bind(gpu.default_queue)
-    source.lines += [f"queue = {owner}", f"enclosing = {source.bind(scope.current)}()"]
-    if source.libraries:
-        source.exit_if("queue is None")
-    source.lines += [
-        f"if enclosing is not {source.bind(scope.PLAIN)}:",
-        f"    queue = enclosing.fast_path_queue({source.bind(gpu)}, {'queue' if source.libraries else None})",
-        "    if queue is None: return False",
-    ]
+        owner = None
+    write_queue(source, gpu, owner)
     if source.libraries and source.allocations:  # A captured launch must not wait for other streams.
         source.exit_if("queue.is_capturing()")

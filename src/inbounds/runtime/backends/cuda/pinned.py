@@ -9,7 +9,7 @@ import numpy as np
 
 from inbounds.runtime.backends.cuda import queue as queues
 from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.free_lists import reuse
+from inbounds.runtime.backends.gpu.free_lists import reuse
 from inbounds.support.errors import OutOfMemoryError
 
 _PORTABLE = 1

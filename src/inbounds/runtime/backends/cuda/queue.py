@@ -5,24 +5,27 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
-import itertools
-import math
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from inbounds.codegen.cuda import faults
-from inbounds.codegen.fault_record import FaultRecord
-from inbounds.runtime.backends.cuda import capture, driver, timing, watchdog
+from inbounds.runtime.backends.cuda import capture, driver, timing
 from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.free_lists import reuse
+from inbounds.runtime.backends.gpu import watchdog
+from inbounds.runtime.backends.gpu.free_lists import reuse
+from inbounds.runtime.backends.gpu.queue import (
+    CHECKPOINT_BYTES,
+    MIN_ENTRY_BYTES,
+    GpuQueue,
+    InFlight,
+    recorded,
+)
 from inbounds.runtime.device.interface import CopyKind, Queue
-from inbounds.support.errors import Error, Fault
 from inbounds.support.tracing import Span
 
 _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
@@ -34,19 +37,6 @@ _COPY_FUNCTIONS = {
     "download": "cuMemcpyDtoHAsync",
     "copy": "cuMemcpyDtoDAsync",
 }
-
-# An event costs as much as a launch, so one is recorded only when this many bytes have been held since the
-# last. Every piece of work counts for at least a 256th of that.
-CHECKPOINT_BYTES = 64 << 20
-MIN_ENTRY_BYTES = CHECKPOINT_BYTES // 256
-
-launch_numbers = itertools.count(1)
-
-# An entry of `CudaQueue.in_flight` has a launch's number, its `CudaKernel`, its domain and its origin,
-# followed by the objects that it keeps alive. For other work it has 0, followed by those objects.
-InFlight = tuple[Any, ...]
-# The `CudaKernelCommand`s of graphs, by number. Each faults under the same number in every replay.
-recorded: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class _FaultState:
@@ -87,27 +77,20 @@ _registry_lock = threading.RLock()
 busy: set[CudaQueue] = set()
 
 
-class CudaQueue(Queue):
+class CudaQueue(GpuQueue):
     """A CUDA stream. Each handle has one queue, whose `owner` keeps another library's stream alive."""
 
     device: Gpu
+    state: _FaultState | None
 
     def __init__(self, gpu: Gpu, handle: int, owner: object) -> None:
+        super().__init__()
         self.device, self.handle, self.owner, self.shared = gpu, handle, owner, _gpu_queues[gpu]
         self.has_stable_handle = handle <= _PER_THREAD  # The stream exists for as long as this object does.
         self.is_private = handle <= _LEGACY  # Besides that, no other library captures the stream.
-        self.lock = threading.RLock()
-        self.in_flight: list[InFlight] = []
         self.released = 0  # The number of entries that have been removed from `in_flight`.
         # Recorded events, each with the number of entries that are done when it is.
         self.checkpoints: collections.deque[tuple[Any, int]] = collections.deque()
-        self.bytes_to_checkpoint = CHECKPOINT_BYTES
-        self.state: _FaultState | None = None
-        # The fault record. Its first word is not 0 if a launch must first make the state or raise a fault.
-        self.record: Any = (1,)
-        self.address = 0  # The device address of the fault state.
-        self.fault: Error | None = None
-        self.unreported_since = math.inf  # The time at which `fault` was noted, until the watchdog prints it.
 
     @property
     def name(self) -> str:
@@ -204,34 +187,13 @@ class CudaQueue(Queue):
                 if not self.fault:
                     busy.discard(self)
 
-    def note_fault(self) -> None:
-        """Builds the exception for a new fault while its launch's entry exists. The lock must be held."""
-        if self.state and not self.fault and (number := self.record[faults.LAUNCH]):
-            step = recorded.get(number)
-            entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
-            record = FaultRecord.from_words(self.record[faults.RECORD :].tolist())
-            # The entry is missing only if an interrupt came between the launch and noting it.
-            unknown = f"a thread of launch {number} failed a check on {self.device.name}"
-            self.fault = (
-                entry[1].explain(record, number, *entry[2:5], replayed=bool(step))
-                if entry
-                else Fault(unknown)
-            )
-            self.unreported_since = time.monotonic()
-
     @property
     def may_fault(self) -> bool:
         """True if there is a fault, or work that could fault, such as a launch in another library's graph."""
         return bool(self.fault or self in busy or (self is self.shared.service and recorded))
 
-    @property
-    def fault_flag_address(self) -> int:
-        """The address of a word of host memory that is 0 unless there is a fault to collect."""
-        return ctypes.addressof(ctypes.c_int64.from_buffer(self.record, 8 * faults.LAUNCH))
-
-    @property
-    def has_fault(self) -> bool:
-        return bool(self.state and self.record[faults.LAUNCH])
+    def wait_at_exit(self) -> None:
+        self.device.call("cuCtxSynchronize")
 
     def raise_fault(self) -> None:
         """Raises the fault that has happened on this stream, if any. It waits only if there is one."""

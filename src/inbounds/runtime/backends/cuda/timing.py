@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.free_lists import reuse
+from inbounds.runtime.backends.gpu.free_lists import reuse
 from inbounds.support.tracing import DeviceTime, Span
 
 if TYPE_CHECKING:

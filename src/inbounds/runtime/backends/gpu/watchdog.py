@@ -1,6 +1,6 @@
 """Reporting the GPU faults that nobody collects, as when a program waits only through torch.
 
-A thread polls the fault records, which are in host memory. It never calls the driver, so it cannot spoil a
+A thread polls the fault records, which are in host memory. It never calls CUDA, so it cannot spoil a
 capture. It is never woken either: that would cost each launch, and another library replays its graphs unseen.
 """
 
@@ -15,25 +15,21 @@ import sys
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING
 
 from inbounds.codegen import exit_handler
-from inbounds.runtime.backends.cuda import driver
+from inbounds.runtime.backends.gpu.queue import GpuQueue
 from inbounds.runtime.cache import native_code
 from inbounds.support.errors import Error
-
-if TYPE_CHECKING:
-    from inbounds.runtime.backends.cuda.queue import CudaQueue
 
 _GRACE_SECONDS, _POLL_SECONDS = 1.0, 0.25
 
 _lock = threading.RLock()
-_watched: weakref.WeakSet[CudaQueue] = weakref.WeakSet()
+_watched: weakref.WeakSet[GpuQueue] = weakref.WeakSet()
 _thread: threading.Thread | None = None
 _stopping = threading.Event()
 
 
-def watch(queue: CudaQueue) -> None:
+def watch(queue: GpuQueue) -> None:
     global _thread
     with _lock:
         _watched.add(queue)
@@ -44,7 +40,18 @@ def watch(queue: CudaQueue) -> None:
             _finish_before_os_exit()
 
 
-def _queues_that_may_fault() -> list[CudaQueue]:
+def _forget_parent() -> None:
+    """Starts afresh in a forked child, which has neither its parent's work nor its threads."""
+    global _lock, _stopping, _thread
+    _lock, _stopping, _thread = threading.RLock(), threading.Event(), None
+    _watched.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
+def _queues_that_may_fault() -> list[GpuQueue]:
     with _lock:
         return [queue for queue in _watched if queue.may_fault]
 
@@ -76,16 +83,16 @@ def _print(error: Error) -> None:
         sys.stderr.flush()
 
 
-def _finish() -> list[CudaQueue]:
+def _finish() -> list[GpuQueue]:
     """Waits for the work in flight, prints the uncollected faults, and returns their queues."""
-    if not (_thread and driver.in_use()):  # A forked child has none of its parent's work.
+    if not _thread:
         return []
     _stopping.set()
     if _thread.is_alive():
         _thread.join()
-    for gpu in {queue.device for queue in _queues_that_may_fault()}:
+    for queue in {queue.device: queue for queue in _queues_that_may_fault()}.values():
         try:
-            gpu.call("cuCtxSynchronize")
+            queue.wait_at_exit()
         except Error as error:
             _print(error)
     _report_overdue(0)
