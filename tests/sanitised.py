@@ -233,6 +233,20 @@ def tensor_cores(device):
     for width, causal in (64, False), (128, True):
         kernels.attention(*(made(1, 2, 300, width) for _ in range(4)), causal)
 
+    offsets = ib.to_device(np.int32([0, 5, 5, 170, 290]), device)
+    packed = {"query_offsets": offsets, "key_offsets": offsets}
+    for shape, key_shape, statistics, options in (
+        ((1, 2, 300, 128), (1, 1, 333, 128), (1, 2, 300), {}),
+        ((300, 2, 64), (333, 1, 64), (2, 300), packed),
+    ):
+        (dq, dout, out, q), (dk, dv, k, v) = ([made(*each) for _ in range(4)] for each in (shape, key_shape))
+        logsumexp = made(*statistics, dtype="f4")
+        kernels.attention(out, q, k, v, True, logsumexp=logsumexp, **options)
+        kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, q, k, v, True, **options)
+    kernels.matmul(made(3, 70, 96), made(3, 70, 40), made(40, 96), a_scale=made(70, 1), b_scale=made(1))
+    kernels.matmul(made(3, 40), made(3, 5000), made(40, 5000).T, workspace=kernels.Workspace())
+    kernels.grouped_matmul(made(300, 4104), made(300, 88), made(4, 88, 4104), offsets[1:])
+
 
 PARTS = {
     **{

@@ -34,9 +34,22 @@ def attention(width, dtype, values=None, precision="tf32"):
     kernels.attention(out, q, k, empty(*q.shape, dtype=values or dtype), precision=precision)
 
 
-def matmul(rows, dtype, is_turned=False, precision="tf32"):
-    a = empty(64, rows, dtype=dtype).T if is_turned else empty(rows, 64, dtype=dtype)
-    kernels.matmul(empty(rows, 256), a, empty(64, 256, dtype=dtype), precision)
+def attention_backward(width, dtype, is_packed=False):
+    shape, offsets = ((200, 2, width), np.int32([0, 200])) if is_packed else ((1, 2, 200, width), None)
+    dq, dk, dv, q = empty(4, *shape, dtype=dtype)
+    logsumexp = empty(2, 200) if is_packed else empty(1, 2, 200)
+    kernels.attention_backward(dq, dk, dv, q, q, logsumexp, q, q, q, True, None, "tf32", offsets, offsets)
+
+
+def matmul(rows, dtype, is_turned=False, precision="tf32", inner=64):
+    a = empty(inner, rows, dtype=dtype).T if is_turned else empty(rows, inner, dtype=dtype)
+    kernels.matmul(empty(rows, 256), a, empty(inner, 256, dtype=dtype), precision)
+
+
+def grouped_matmul(dtype):
+    a, b = empty(1 << 15, 64, dtype=dtype), empty(2, 64, 256, dtype=dtype)
+    scales = empty(len(a), 1), empty(2, 1, 256)
+    kernels.grouped_matmul(empty(len(a), 256), a, b, np.int32([5, 999]), "tf32", *scales)
 
 
 def norm_backward(rows, columns):
@@ -58,6 +71,13 @@ LARGEST = {
     "matmul f32, exact": lambda: matmul(1 << 15, "f4", precision="ieee"),
     "attention f32, exact": lambda: attention(128, "f4", precision="ieee"),
     "matmul f16": lambda: matmul(1 << 15, "f2"),
+    "attention backward f16": lambda: attention_backward(128, "f2"),
+    "attention backward f32": lambda: attention_backward(128, "f4"),
+    "attention backward f32, narrow": lambda: attention_backward(64, "f4"),
+    "attention backward f16, packed": lambda: attention_backward(128, "f2", is_packed=True),
+    "matmul f32, thin": lambda: matmul(16, "f4", inner=4096),
+    "grouped matmul f16": lambda: grouped_matmul("f2"),
+    "grouped matmul f32": lambda: grouped_matmul("f4"),
     "argsort": lambda: argsort(1 << 29, "u1"),
     "sort": lambda: kernels.sort(keys := empty(1 << 29, dtype="i8"), keys),
     "scan": lambda: kernels.scan(*empty(2, 99, dtype="f8")),
@@ -65,8 +85,15 @@ LARGEST = {
     "transpose": lambda: kernels.transpose(empty(1024, 1024, dtype="f8"), empty(1024, 1024, dtype="f2")),
     "transpose f64": lambda: kernels.transpose(*empty(2, 1024, 1024, dtype="f8")),
 }
-# Turing is given every call, and the GPUs with 99 KiB one each. With EVERY_GPU=1, all are given every call.
-OTHERS = {"A10": "attention f32", "L4": "matmul f16", "RTX5090": "matmul f32"}
+# Turing is given every call, and the other GPUs one each. With EVERY_GPU=1, all are given every call.
+OTHERS = {
+    "A100": "matmul f32, thin",
+    "A10": "attention f32",
+    "L4": "matmul f16",
+    "H100": "grouped matmul f16",
+    "B200": "attention f16",
+    "RTX5090": "matmul f32",
+}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +150,7 @@ def test_large_tiles_must_occupy_most_of_a_hopper(multiprocessors, least, launch
     monkeypatch.setattr(hardware, "CPU", dataclasses.replace(HOPPER, multiprocessors=multiprocessors))
     for tiles in least - 1, least:
         matmul(128 * tiles, "f2")
-    assert shapes(launches) == [(8 * (least - 1), 128), (least, 256)]
+    assert shapes(launches) == [(2 * (least - 1), 256), (least, 256)]
 
 
 def test_the_cpu_rounds_alike_with_any_number_of_threads(launches):

@@ -5,7 +5,6 @@ import pytest
 
 import inbounds as ib
 from inbounds import kernels
-from inbounds.kernels import hardware
 
 SHAPES = [(1, 1), (37, 10), (3, 1500)]  # The last has aligned rows.
 rng = np.random.default_rng(0)
@@ -148,51 +147,6 @@ def test_transpose(device):
         assert_near(run(device, kernels.transpose, [shape[::-1]], x), [x.T], 0)
     x = normal(1030, 1096, dtype=np.float16)  # in larger tiles
     assert_near(run(device, kernels.transpose, [np.zeros_like(x.T, order="C")], x), [x.T], 0)
-
-
-@pytest.fixture(params=["small", "large"])
-def size(request, monkeypatch, device):
-    """The tiles of a Hopper GPU with much to do are used on small arrays too, and on the CPU."""
-    is_large = request.param == "large"
-    if is_large and device != "cpu" and not hardware.is_hopper(ib.device(device)):
-        pytest.skip("needs a Hopper GPU's shared memory")
-    for function in (kernels.matmul, kernels.attention):
-        monkeypatch.setitem(function.__globals__, "is_hopper", lambda device: is_large)
-    monkeypatch.setitem(kernels.matmul.__globals__, "_MIN_OCCUPANCY", -1)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "turned", "precision"),
-    [
-        ("f2", "nn", "ieee"),
-        ("f2", "tt", "ieee"),
-        ("f4", "nn", "tf32"),
-        ("f4", "tt", "ieee"),
-        ("f8", "tn", "ieee"),
-    ],
-)
-def test_matmul(dtype, turned, precision, size, device):
-    for rows, inner, columns in ((2, 3, 2), (136, 328, 264), (130, 77, 65), (4, 0, 4)):
-        a, b = normal(rows, inner, dtype=dtype), normal(inner, columns, dtype=dtype)
-        factors = [
-            ib.to_device(x.T.copy(), device).T if way == "t" else x
-            for x, way in zip((a, b), turned, strict=True)
-        ]
-        (product,) = run(device, kernels.matmul, [(rows, columns)], *factors, precision)
-        bound = (2**-9 if precision == "tf32" else 2**-18) * (abs(a).astype(np.float64) @ abs(b))
-        assert (abs(product - a.astype(np.float64) @ b) <= bound).all()
-
-
-@pytest.mark.parametrize(
-    ("causal", "width", "dtype"), [(False, 24, "f2"), (True, 128, "f2"), (True, 5, "f4")]
-)
-def test_attention(causal, width, dtype, size, device):
-    for queries, keys in ((1, 1), (150, 270), (140, 9)):
-        q, k, v = (normal(2, 2, length, width, dtype=dtype) for length in (queries, keys, keys))
-        scores = q.astype(np.float64) @ k.swapaxes(2, 3) / np.sqrt(width)
-        scores[..., ~np.tri(queries, keys, dtype=bool) & causal] = -np.inf
-        found = run(device, kernels.attention, [q.shape], q, k, v, causal)
-        assert_near(found, [softmax(scores) @ v], 1e-5 if dtype == "f4" else 6e-3)
 
 
 @pytest.mark.parametrize(

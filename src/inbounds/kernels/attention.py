@@ -4,12 +4,17 @@ import math
 from typing import Any
 
 import inbounds as ib
-from inbounds.kernels.hardware import is_hopper, limits
-from inbounds.kernels.precision import Precision, dtype_of, float_type, require_factors, require_precision
-from inbounds.kernels.tiling import next_power_of_2, require_shape, shape_of
-
-_MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
-_WIDE_F32_BYTES = 76 << 10  # The shared memory for 64 queries of f32 at the full width.
+from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.attention_tiles import (
+    LOG2_E,
+    STAGES,
+    describe_problem,
+    masked,
+    sequences,
+    visible_tiles,
+)
+from inbounds.kernels.precision import Precision, float_type
+from inbounds.kernels.tiling import require_shape
 
 
 def attention(
@@ -20,75 +25,118 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     precision: Precision = "ieee",
+    logsumexp: ib.Array | None = None,
+    query_offsets: ib.Array | None = None,
+    key_offsets: ib.Array | None = None,
 ) -> None:
     """Computes `out = softmax(q @ k.T * scale) @ v` for arrays of shape (batch, heads, length, width).
 
-    `scale` is 1 / sqrt(width) by default. With `causal`, query i sees only keys 0 to i. `precision` is that
-    of `matmul`.
+    `k` and `v` may have fewer heads, each of which serves a group of consecutive heads of `q`. `scale` is
+    1 / sqrt(width) by default. With `causal`, query i sees only keys 0 to i. A query that sees no key gives
+    zeros. `precision` is that of `matmul`. `logsumexp`, of shape (batch, heads, length), gets the statistic
+    that `attention_backward` needs.
+
+    With offsets, the arrays are (tokens, heads, width) and `logsumexp` is (heads, tokens). Sequence s has the
+    tokens from `offsets[s]` up to `offsets[s + 1]`, and `causal` aligns its last query with its last key.
     """
-    (batch, heads, queries, width), length = shape_of("q", q, 4), shape_of("k", k, 4)[2]
-    require_shape((batch, heads, queries, width), out=out)
-    require_shape((batch, heads, length, width), k=k, v=v)
-    if not (0 < width <= _MAX_WIDTH and length):
-        raise ValueError(
-            f"attention needs a key, and a width from 1 to {_MAX_WIDTH}, not {length} and {width}"
-        )
-    if max(queries, length) > _MAX_LENGTH:
-        raise ValueError(
-            f"attention takes at most {_MAX_LENGTH:,} queries and keys, not {max(queries, length):,}"
-        )
-    require_factors(q=q, k=k)
-    require_factors(v=v)
-    if float_type(q=q, v=v) is ib.f64:
-        raise TypeError("`q`, `k` and `v` must hold f16, bf16 or f32, not float64")
-    require_precision(precision)
-    float_type(out=out)
-    found = ib.array_info(q)
-    rows, keys = _tile(found.device, width, found.dtype.itemsize == dtype_of("v", v).itemsize == 2)
-    partition = ib.partition(out, (rows, max(next_power_of_2(width), 16)))
-    factor = math.log2(math.e) * (width**-0.5 if scale is None else float(scale))
-    _attention.tiled(2 * rows)(partition, q, k, v, factor, bool(causal), keys, precision)
+    offsets = query_offsets, key_offsets
+    problem = describe_problem(q, k, v, scale, precision, offsets)
+    require_shape(problem.shape, out=out)
+    require_shape(problem.statistics_shape, logsumexp=logsumexp)
+    float_type(out=out, logsumexp=logsumexp)
+    if not math.prod(problem.shape):
+        return
+    rows, step = problem.tile(held=1, on_hopper=(128, 128))
+    inputs = q, k, v, problem.group, LOG2_E * problem.scale, bool(causal), step, precision
+    if query_offsets is None:
+        statistics = None if logsumexp is None else ib.partition(logsumexp, (rows,))
+        _attention.tiled(2 * rows)(problem.partition(out, rows), statistics, *inputs)
+        return
+    if logsumexp is not None:
+        others = {"q": q, "k": k, "v": v, "query_offsets": query_offsets, "key_offsets": key_offsets}
+        require_disjoint({"logsumexp": logsumexp}, others)
+    _packed_attention.tiled(2 * rows)(problem.partition(out, rows), logsumexp, offsets, *inputs)
 
 
-def _tile(device: str, width: int, is_narrow: bool) -> tuple[int, int]:
-    """Returns the number of queries that a block takes, and the number of keys that it takes at a time."""
-    if is_narrow:
-        return (128, 128) if is_hopper(device) else (64, 32)
-    fits = width <= _MAX_WIDTH // 2 or limits(device).shared_memory_per_block >= _WIDE_F32_BYTES
-    return 64 if fits else 32, 16
+@ib.function
+def _attend(
+    queries: Any, k: ib.Array, v: ib.Array, diagonal: Any, factor: float, step: ib.Const, precision: ib.Const
+) -> tuple[Any, Any]:
+    """Returns the results and the log-sum-exps of a tile of queries.
 
-
-@ib.kernel(strict=True, fast_math=True)
-def _attention(
-    out: Any,
-    q: ib.Array,
-    k: ib.Array,
-    v: ib.Array,
-    factor: float,
-    causal: ib.Const,
-    step: ib.Const,
-    precision: ib.Const,
-) -> None:
-    """Computes an online softmax, which rescales each row's sums whenever the row's maximum grows."""
-    (rows, width), (batch, head, i, _) = out.tile_shape, out.index
-    queries = ib.tiles(q, out.tile_shape)[batch, head, i, 0].shared()
-    length = ib.i32(k.shape[2])
-    seen = min(k.shape[2], (i + 1) * rows) if causal else k.shape[2]
-    keys = ib.tiles(k[batch, head, :seen], (step, width))[:, 0]
-    values = ib.tiles(v[batch, head], (step, width))[:, 0]
-    last_seen = min(ib.i32(i * rows) + ib.tile.arange(rows)[:, None], length - 1) if causal else length - 1
-    seen_by_all = min(ib.i32(i * rows) + 1, length) if causal else length
-
-    total, row_sum = ib.tile.zeros(out.tile_shape, ib.f32), ib.tile.zeros((rows, 1), ib.f32)
-    row_max, first = ib.tile.full((rows, 1), -math.inf), ib.i32(0)
-    for key, value in ib.tile.pipeline(keys, values, stages=2):
+    It computes an online softmax, which rescales each row's sums whenever the row's maximum grows.
+    """
+    rows, first = queries.shape[0], ib.i32(0)
+    total, row_sum = ib.tile.zeros(queries.shape, ib.f32), ib.tile.zeros((rows, 1), ib.f32)
+    row_max = ib.tile.full((rows, 1), ib.f32.min, ib.f32)  # It is finite, so a row of no keys makes no NaN.
+    for key, value in ib.tile.pipeline(*visible_tiles(k, v, queries.shape, step, diagonal), stages=STAGES):
         scores = ib.matmul(queries, key.T, precision=precision) * factor
-        if first + step > seen_by_all:
-            scores = ib.tile.where(first + ib.tile.arange(step) <= last_seen, scores, -math.inf)
+        scores = masked(scores, first, len(k), diagonal, -math.inf)
         new_max = max(row_max, scores.max(axis=1, keepdims=True))
         powers: Any = math.exp2(scores - new_max)
         rescale = math.exp2(row_max - new_max)
         row_sum = row_sum * rescale + powers.sum(axis=1, keepdims=True)
         total = ib.matmul(v.dtype(powers), value, total * rescale, precision)
         row_max, first = new_max, first + step
-    out.store(total / row_sum)
+    logsumexp: Any = (row_max + math.log2(row_sum)) / LOG2_E
+    return total * ib.tile.where(row_sum == 0, 0.0, 1 / row_sum), logsumexp.ravel()
+
+
+@ib.kernel(strict=True, fast_math=True)
+def _attention(
+    out: Any,
+    logsumexp: Any,
+    q: ib.Array,
+    k: ib.Array,
+    v: ib.Array,
+    group: int,
+    factor: float,
+    causal: ib.Const,
+    step: ib.Const,
+    precision: ib.Const,
+) -> None:
+    ib.require(group > 0)
+    batch, head, i, _ = out.index
+    queries = ib.tiles(q, out.tile_shape)[batch, head, i, 0].shared()
+    diagonal = i * out.tile_shape[0] if causal else None
+    keys, values = k[batch, head // group], v[batch, head // group]
+    results, statistics = _attend(queries, keys, values, diagonal, factor, step, precision)
+    out.store(results)
+    if logsumexp is not None:
+        logsumexp.store(statistics)
+
+
+@ib.kernel(fast_math=True)
+def _packed_attention(
+    out: Any,
+    logsumexp: Any,
+    offsets: tuple[Any, ...],
+    q: ib.Array,
+    k: ib.Array,
+    v: ib.Array,
+    group: int,
+    factor: float,
+    causal: ib.Const,
+    step: ib.Const,
+    precision: ib.Const,
+) -> None:
+    (rows, _, width), (i, head, _), (of_queries, of_keys) = out.tile_shape, out.index, sequences(offsets)
+    top, bottom = i * rows, i * rows + len(out)
+    if not of_queries.cover(bottom):
+        out.store(0)
+        if logsumexp is not None:
+            ib.tiles(logsumexp, rows)[head, i] = -math.inf
+        ib.barrier()
+    for sequence in range(*of_queries.overlapping(top, bottom)):
+        start, end = of_queries.clipped(sequence, top, bottom)
+        if start < end:
+            queries = ib.tiles(q[start:, head], (rows, width))[0, 0].shared()
+            keys, values = (
+                of_keys.rows(k[:, head // group], sequence),
+                of_keys.rows(v[:, head // group], sequence),
+            )
+            diagonal = len(keys) - (of_queries.end(sequence) - start) if causal else None
+            results, statistics = _attend(queries, keys, values, diagonal, factor, step, precision)
+            ib.tiles(out[start - top : end - top, 0], (rows, width))[0, 0] = results
+            if logsumexp is not None:
+                ib.tiles(logsumexp[head, start:end], rows)[0] = statistics

@@ -1,46 +1,168 @@
-"""The matrix product."""
+"""Matrix products: plain, batched, scaled and grouped."""
 
+import math
 from typing import Any
 
+import numpy as np
+
 import inbounds as ib
-from inbounds.kernels.hardware import is_hopper, limits
-from inbounds.kernels.precision import Precision, float_type, require_factors, require_precision
-from inbounds.kernels.tiling import require_shape, shape_of
+from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.matmul_plan import count_parts, plan_for
+from inbounds.kernels.precision import Precision, float_type, product_type, require_precision
+from inbounds.kernels.segments import Segments, verify_offsets
+from inbounds.kernels.tiling import describe_matrices, require_shape, shape_of
+from inbounds.kernels.workspace import Workspace
 
-_STEP_BYTES = 128
-_EXACT_DEPTH = 16  # Without tensor cores, three stages of this depth take 48 KiB at most.
-_MIN_OCCUPANCY = 0.75  # Large tiles are used only if they occupy more than this part of the multiprocessors.
+Scale = Any  # None, a number or an array.
 
 
-def matmul(out: ib.Array, a: ib.Array, b: ib.Array, precision: Precision = "ieee") -> None:
-    """Computes `out = a @ b` for factors of one float type, summed in f32, or in f64 if they are.
+def matmul(
+    out: ib.Array,
+    a: ib.Array,
+    b: ib.Array,
+    precision: Precision = "ieee",
+    a_scale: Scale = None,
+    b_scale: Scale = None,
+    workspace: Workspace | None = None,
+) -> None:
+    """Computes `out = (a @ b) * a_scale * b_scale`. Axes before the last two are batch axes, and broadcast.
 
-    With `precision="tf32"`, factors of f32 are cut to 11 significant bits, for the tensor cores.
+    Floats are summed in f32, or in f64 if they are, and 8-bit integers in i32. With `precision="tf32"`,
+    factors of f32 are cut to 11 significant bits, for the tensor cores.
+
+    A scale is a number, or an array that broadcasts to (..., rows, 1) for `a` and (..., 1, columns) for `b`.
+    With a `workspace`, a long inner axis is split among blocks if the result is too small to fill the device.
     """
-    (rows, inner), (_, columns) = shape_of("a", a, 2), shape_of("b", b, 2)
-    require_shape((inner, columns), b=b)
-    require_shape((rows, columns), out=out)
-    require_factors(a=a, b=b)
+    left, right = describe_matrices("a", a), describe_matrices("b", b)
+    (rows, inner), columns, batch = left.shape[-2:], right.shape[-1], _batch_shape(left.shape, right.shape)
+    require_shape((*right.shape[:-2], inner, columns), b=b)
+    require_shape((*batch, rows, columns), out=out)
     require_precision(precision)
-    float_type(out=out)
-    left, right = ib.array_info(a), ib.array_info(b)
-    transposed = tuple(abs(each.strides[0]) < abs(each.strides[1]) for each in (left, right))
-    size = left.dtype.itemsize
-    if size == 8 or (size == 4 and precision == "ieee"):
-        is_large = size == 4 and _fills(left.device, rows * columns // (128 * 128))
-        tile, threads = ((128, 128), 256) if is_large else ((64, 64), 128)
-        depth, stages = _EXACT_DEPTH, 3
-    else:
-        is_large = is_hopper(left.device) and _fills(left.device, rows * columns // (128 * 256))
-        tile, threads, stages = ((128, 256), 256, 4) if is_large else ((64, 64), 128, 3)
-        if size == 4 and transposed != (False, True):
-            stages = 3  # A factor needs shared memory in which to be transposed.
-        depth = _STEP_BYTES // size
-    _matmul.tiled(threads)(ib.partition(out, tile), a, b, depth, stages, transposed, precision)
+    scales = _scale("a_scale", a_scale, (*batch, rows, 1)), _scale("b_scale", b_scale, (*batch, 1, columns))
+    is_scaled = a_scale is not None or b_scale is not None
+    dtype = product_type(out, a, b, inner, is_scaled)
+    if not (matrices := math.prod(batch)) * rows * columns:
+        return
+    plan = plan_for(left, right, matrices, rows, precision)
+    launch = _matmul.tiled(plan.threads)
+    options = plan.depth, plan.stages, plan.transposed, precision, dtype
+    parts = count_parts(plan, left.device, rows, inner, columns) if workspace and not batch else 1
+    if workspace is None or parts == 1:
+        launch(ib.partition(out, plan.tile), a, b, scales, None, *options)
+        return
+    arrays = {
+        f"{name}_scale": each for name, (each, kind) in zip("ab", scales, strict=True) if kind in _ARRAYS
+    }
+    require_disjoint({"out": out}, {"a": a, "b": b, **arrays})
+    partial = workspace.empty("partial products", (parts, rows, columns), dtype.dtype, left.device)
+    steps = -(-inner // (parts * plan.depth))
+    launch(ib.partition(partial, plan.tile), a, b, _UNSCALED, steps, *options)
+    _sum_parts.tiled(128)(ib.partition(out, (8, 64)), partial, scales)
 
 
-def _fills(device: str, tiles: int) -> bool:
-    return tiles > _MIN_OCCUPANCY * limits(device).multiprocessors
+def grouped_matmul(
+    out: ib.Array,
+    a: ib.Array,
+    b: ib.Array,
+    offsets: ib.Array,
+    precision: Precision = "ieee",
+    a_scale: Scale = None,
+    b_scale: Scale = None,
+) -> None:
+    """Multiplies the rows of `a` from `offsets[g - 1]`, or from 0, up to `offsets[g]` by the matrix `b[g]`.
+
+    The host never reads `offsets`. Rows past the last group get zeros. The rest is as in `matmul`, with
+    scales that broadcast to (rows, 1) and (groups, 1, columns).
+    """
+    (rows, inner), (groups, _, columns) = shape_of("a", a, 2), shape_of("b", b, 3)
+    require_shape((groups, inner, columns), b=b)
+    require_shape((rows, columns), out=out)
+    require_shape((groups,), offsets=offsets)
+    require_precision(precision)
+    scales = _scale("a_scale", a_scale, (rows, 1)), _scale("b_scale", b_scale, (groups, 1, columns))
+    dtype = product_type(out, a, b, inner, a_scale is not None or b_scale is not None)
+    verify_offsets("offsets", offsets, rows, has_start=False)
+    plan = plan_for(ib.array_info(a), ib.array_info(b), groups, -(-rows // max(groups, 1)), precision)
+    options = plan.depth, plan.stages, plan.transposed, precision, dtype
+    _grouped_matmul.tiled(plan.threads)(ib.partition(out, plan.tile), a, b, offsets, scales, *options)
+
+
+def _batch_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return a[:-2] if a[:-2] == b[:-2] else np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"the batch axes of `a` and `b` do not broadcast: {a[:-2]} and {b[:-2]}") from None
+
+
+_ARRAYS, _UNSCALED = ("element", "lines"), ((None, None), (None, None))
+
+
+def _scale(name: str, scale: Scale, full: tuple[int, ...]) -> tuple[Scale, str | None]:
+    """Returns a scale and its kind: a "number", an "element" for a matrix, or one for each of its "lines"."""
+    if scale is None:
+        return None, None
+    if isinstance(scale, int | float | np.number):
+        return float(scale), "number"
+    float_type(**{name: scale})
+    shape = ib.array_info(scale).shape
+    is_broadcast = all(own in (1, wanted) for own, wanted in zip(shape[::-1], full[::-1], strict=False))
+    if len(shape) > len(full) or not is_broadcast:
+        raise ValueError(f"`{name}` must broadcast to the shape {full}, but its shape is {shape}")
+    return scale, "element" if math.prod(shape[-2:]) == 1 else "lines"
+
+
+@ib.function
+def _matrix(array: Any, batch: tuple[Any, ...]) -> Any:
+    """Returns an array's matrix at an index of the batch axes, along which the array broadcasts."""
+    lead = max(array.ndim - 2, 0)
+    index = tuple(min(batch[len(batch) - lead + axis], array.shape[axis] - 1) for axis in range(lead))
+    return array[index] if lead else array
+
+
+@ib.function
+def _scaled(total: Any, scales: tuple[Any, ...], batch: tuple[Any, ...], top: int, j: int) -> Any:
+    """Scales the tile of a product that starts at row `top`, and is at place `j` along that row."""
+    return _times(_times(total, *scales[0], batch, 0, top), *scales[1], batch, 1, j * total.shape[1])
+
+
+@ib.function
+def _times(total: Any, scale: Any, kind: ib.Const, batch: tuple[Any, ...], axis: ib.Const, first: int) -> Any:
+    if kind is None:
+        return total
+    dtype = ib.f64 if total.dtype == ib.f64 else ib.f32
+    if kind == "number":
+        return dtype(total) * dtype(scale)
+    own = _matrix(scale, batch)
+    if kind == "element":
+        return dtype(total) * dtype(own[(0,) * own.ndim])
+    line = own if own.ndim == 1 else own[0] if axis else own[:, 0]
+    factors = dtype(ib.tiles(line[first:], total.shape[axis])[0])
+    return dtype(total) * (factors if axis else factors[:, None])
+
+
+@ib.function
+def _steps(matrix: ib.Array, index: int, size: ib.Const, depth: ib.Const, is_turned: ib.Const) -> Any:
+    """Returns the tiles along a row of a matrix. If it `is_turned`, they are those of its transpose."""
+    return (
+        ib.tiles(matrix.T, (depth, size))[:, index]
+        if is_turned
+        else ib.tiles(matrix, (size, depth))[index, :]
+    )
+
+
+@ib.function
+def _part(tiles: Any, index: int, count: int) -> Any:
+    end = min(max((index + 1) * count, 0), len(tiles))
+    return tiles[min(max(index * count, 0), end) : end]
+
+
+@ib.function
+def _product(
+    total: Any, left: Any, right: Any, stages: ib.Const, transposed: ib.Const, precision: ib.Const
+) -> Any:
+    for x, y in ib.tile.pipeline(left, right, stages=stages):
+        total = ib.matmul(x.T if transposed[0] else x, y.T if transposed[1] else y, total, precision)
+    return total
 
 
 @ib.kernel(strict=True)
@@ -48,16 +170,57 @@ def _matmul(
     out: Any,
     a: ib.Array,
     b: ib.Array,
+    scales: tuple[Any, ...],
+    steps: Any,
     depth: ib.Const,
     stages: ib.Const,
     transposed: ib.Const,
     precision: ib.Const,
+    dtype: ib.Const,
 ) -> None:
-    """Computes one tile. A factor with contiguous columns is `transposed`, and read as its transpose."""
-    (rows, columns), (i, j) = out.tile_shape, out.index
-    left = ib.tiles(a.T, (depth, rows))[:, i] if transposed[0] else ib.tiles(a, (rows, depth))[i, :]
-    right = ib.tiles(b.T, (columns, depth))[j, :] if transposed[1] else ib.tiles(b, (depth, columns))[:, j]
-    total = ib.tile.zeros(out.tile_shape, ib.f64 if a.dtype == ib.f64 else ib.f32)
-    for x, y in ib.tile.pipeline(left, right, stages=stages):
-        total = ib.matmul(x.T if transposed[0] else x, y.T if transposed[1] else y, total, precision)
-    out.store(total)
+    """Computes one tile. With `steps`, the first axis of `out` is for parts of the inner axis, of so many."""
+    (rows, columns), (*batch, i, j) = out.tile_shape, out.index
+    left = _steps(_matrix(a, batch), i, rows, depth, transposed[0])
+    right = _steps(_matrix(b, batch).T, j, columns, depth, not transposed[1])
+    if steps is not None:
+        left, right = _part(left, batch[0], steps), _part(right, batch[0], steps)
+    total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, stages, transposed, precision)
+    out.store(_scaled(total, scales, batch, i * rows, j))
+
+
+@ib.kernel(strict=True)
+def _sum_parts(out: Any, partial: ib.Array, scales: tuple[Any, ...]) -> None:
+    (i, j), total = out.index, ib.tile.zeros(out.tile_shape, partial.dtype)
+    for part in ib.tiles(partial, out.tile_shape)[:, i, j]:
+        total += part
+    out.store(_scaled(total, scales, (), i * out.tile_shape[0], j))
+
+
+@ib.kernel
+def _grouped_matmul(
+    out: Any,
+    a: ib.Array,
+    b: ib.Array,
+    offsets: ib.Array,
+    scales: tuple[Any, ...],
+    depth: ib.Const,
+    stages: ib.Const,
+    transposed: ib.Const,
+    precision: ib.Const,
+    dtype: ib.Const,
+) -> None:
+    """Computes one tile, by a product for each group that has rows in it."""
+    (rows, columns), (i, j), groups = out.tile_shape, out.index, Segments(offsets)
+    top, bottom = i * rows, i * rows + len(out)
+    if not groups.cover(bottom):
+        out.store(0)
+        ib.barrier()
+    for group in range(*groups.overlapping(top, bottom)):
+        start, end = groups.clipped(group, top, bottom)
+        if start < end:
+            left = _steps(a[start:], 0, rows, depth, transposed[0])
+            right = _steps(b[group].T, j, columns, depth, not transposed[1])
+            total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, stages, transposed, precision)
+            ib.tiles(out[start - top : end - top], out.tile_shape)[0, 0] = _scaled(
+                total, scales, (group,), start, j
+            )

@@ -8,6 +8,9 @@ import inbounds as ib
 
 Precision = Literal["ieee", "tf32"]
 
+_FP8 = {ib.f8e4m3.dtype, ib.f8e5m2.dtype}
+_GREATEST_PRODUCTS: dict[np.dtype[Any], int] = {np.dtype("i1"): 128**2, np.dtype("u1"): 255**2}
+
 _dtypes: dict[Any, np.dtype[Any]] = {}  # The keys are each library's own dtype objects.
 
 
@@ -74,6 +77,28 @@ def require_factors(**factors: Any) -> None:
         _require_floats(name, dtype)
         if (dtype.kind, dtype.itemsize) != (wanted.kind, wanted.itemsize):
             raise TypeError(f"`{name}` must have the dtype of `{first}`")
+
+
+def product_type(out: Any, a: Any, b: Any, inner: int, is_scaled: bool) -> Any:
+    """Returns the type in which `a @ b` is summed, and refuses arrays that do not suit each other."""
+    left, right, result = dtype_of("a", a), dtype_of("b", b), dtype_of("out", out)
+    if left in _FP8:
+        if right not in _FP8:
+            raise TypeError("`b` must hold floats of 8 bits, as `a` does")
+    elif left in _GREATEST_PRODUCTS:
+        if right != left:
+            raise TypeError("`b` must have the dtype of `a`")
+        if inner > (most := ((1 << 31) - 1) // _GREATEST_PRODUCTS[left]):
+            raise ValueError(
+                f"a sum of more than {most:,} products of {left} could wrap, and this has {inner:,}"
+            )
+        if is_scaled or result not in (np.int32, np.int64):
+            float_type(out=out)
+        return ib.i32
+    else:
+        require_factors(a=a, b=b)
+    float_type(out=out)
+    return ib.f64 if left.itemsize == 8 else ib.f32
 
 
 def require_precision(precision: Precision) -> None:

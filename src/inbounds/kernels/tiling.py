@@ -25,6 +25,14 @@ def shape_of(name: str, array: Any, rank: int) -> tuple[int, ...]:
     return shape
 
 
+def describe_matrices(name: str, array: Any) -> ib.ArrayInfo:
+    """Describes a matrix, or a batch of them."""
+    found = ib.array_info(array)
+    if len(found.shape) < 2:
+        raise ValueError(f"`{name}` must have 2 axes or more, but its shape is {found.shape}")
+    return found
+
+
 def require_shape(shape: tuple[int, ...], **arrays: Any) -> None:
     """Requires each array that is not None to have a shape.
 

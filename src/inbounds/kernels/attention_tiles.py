@@ -1,0 +1,129 @@
+"""What the passes of attention share: the checks of their arguments, their tiles, and the causal mask.
+
+Arrays are either batched, as (batch, heads, length, width), or packed, as (tokens, heads, width). Statistics
+have a number for each query, as (batch, heads, length) or (heads, tokens).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import inbounds as ib
+from inbounds.kernels.hardware import is_hopper, limits
+from inbounds.kernels.precision import Precision, dtype_of, float_type, require_factors, require_precision
+from inbounds.kernels.segments import Segments, verify_offsets
+from inbounds.kernels.tiling import next_power_of_2, require_shape, shape_of
+
+LOG2_E = math.log2(math.e)
+STAGES = 2
+
+_MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
+_SMALL_TILES = (64, 32), (64, 16), (32, 16), (16, 16)
+
+
+class Problem(NamedTuple):
+    """The sizes of a call."""
+
+    shape: tuple[int, ...]
+    key_shape: tuple[int, ...]
+    statistics_shape: tuple[int, ...]
+    scale: float
+    device: str
+    itemsize: int
+
+    @property
+    def width(self) -> int:
+        """The width of a tile."""
+        return max(next_power_of_2(self.shape[-1]), 16)
+
+    @property
+    def group(self) -> int:
+        """The number of heads of queries that share each head of keys."""
+        return self.shape[1] // max(self.key_shape[1], 1)
+
+    def tile(self, held: int, on_hopper: tuple[int, int]) -> tuple[int, int]:
+        """Returns the rows that a block takes, and the rows of the other side that it takes at a step.
+
+        The block keeps `held` tiles of its own rows in shared memory.
+        """
+        is_narrow, limit = self.itemsize == 2, limits(self.device).shared_memory_per_block
+        if is_narrow and is_hopper(self.device):
+            return on_hopper
+
+        def fits(rows: int, step: int) -> bool:
+            stepped = 2 * STAGES + (not is_narrow)  # A factor of tf32 is copied, to be transposed.
+            return ((held * rows + stepped * step) * self.width + rows * step) * self.itemsize <= limit
+
+        return next(each for each in _SMALL_TILES[not is_narrow :] if fits(*each))
+
+    def partition(self, array: ib.Array, rows: int) -> Any:
+        """Gives each block some rows of one head."""
+        return ib.partition(array, (rows, self.width) if len(self.shape) == 4 else (rows, 1, self.width))
+
+
+def describe_problem(
+    q: ib.Array, k: ib.Array, v: ib.Array, scale: float | None, precision: Precision, offsets: tuple[Any, Any]
+) -> Problem:
+    """Verifies the inputs. The values of the offsets are verified on the device."""
+    is_packed = offsets[0] is not None
+    if is_packed != (offsets[1] is not None):
+        raise ValueError("packed sequences need both `query_offsets` and `key_offsets`")
+    shape, key_shape = shape_of("q", q, 4 - is_packed), shape_of("k", k, 4 - is_packed)
+    heads, key_heads, width, axis = shape[1], key_shape[1], shape[-1], 0 if is_packed else 2
+    queries, keys = shape[axis], key_shape[axis]
+    require_shape((keys, key_heads, width) if is_packed else (shape[0], key_heads, keys, width), k=k, v=v)
+    if heads % key_heads if key_heads else heads:
+        raise ValueError(f"the heads of `q` must be a multiple of those of `k`, not {heads} and {key_heads}")
+    if not 0 < width <= _MAX_WIDTH:
+        raise ValueError(f"attention needs a width from 1 to {_MAX_WIDTH}, not {width}")
+    if max(queries, keys) > _MAX_LENGTH:
+        raise ValueError(
+            f"attention takes at most {_MAX_LENGTH:,} queries and keys, not {max(queries, keys):,}"
+        )
+    require_factors(q=q, k=k)
+    require_factors(v=v)
+    if float_type(q=q, v=v) is ib.f64:
+        raise TypeError("`q`, `k` and `v` must hold f16, bf16 or f32, not float64")
+    require_precision(precision)
+    if is_packed:
+        require_shape(shape_of("query_offsets", offsets[0], 1), key_offsets=offsets[1])
+        verify_offsets("query_offsets", offsets[0], queries, has_start=True)
+        verify_offsets("key_offsets", offsets[1], keys, has_start=True)
+    return Problem(
+        shape,
+        key_shape,
+        (heads, queries) if is_packed else shape[:3],
+        width**-0.5 if scale is None else float(scale),
+        ib.array_info(q).device,
+        max(dtype_of("q", q).itemsize, dtype_of("v", v).itemsize),
+    )
+
+
+@ib.function
+def sequences(offsets: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Returns the segments of packed queries, and those of the keys."""
+    return Segments(offsets[0][1:]), Segments(offsets[1][1:])
+
+
+@ib.function
+def visible_tiles(
+    k: ib.Array, v: ib.Array, shape: ib.Const, step: ib.Const, diagonal: Any
+) -> tuple[Any, Any]:
+    """Returns the tiles of keys and of values that a tile of queries sees.
+
+    `diagonal` is the last key that the first query sees, or None if the attention is not causal.
+    """
+    rows, width = shape
+    keys, values = ib.tiles(k, (step, width))[:, 0], ib.tiles(v, (step, width))[:, 0]
+    if diagonal is None:
+        return keys, values
+    return keys[: min(max((diagonal + rows - 1) // step + 1, 0), len(keys))], values
+
+
+@ib.function
+def masked(scores: Any, first: ib.i32, length: int, diagonal: Any, fill: ib.Const) -> Any:
+    """Puts `fill` for each key that its query does not see. The tile starts at key `first` of `length`."""
+    (rows, step), last = scores.shape, ib.i32(length - 1)
+    if first + step - 1 > (last if diagonal is None else min(ib.i32(diagonal), last)):
+        last_seen = last if diagonal is None else min(ib.i32(diagonal) + ib.tile.arange(rows)[:, None], last)
+        scores = ib.tile.where(first + ib.tile.arange(step) <= last_seen, scores, fill)
+    return scores
