@@ -219,7 +219,7 @@ def a_reshape_of_a_transposed_view(patch):
 def a_stepped_slice_that_loses_elements(patch):
     def checked_slice(original, cx, item, *rest):
         first, length, step = original(cx, item, *rest)
-        return first, cx.op(Opcode.MIN, length, 2) if step > 1 else length, step
+        return first, cx.op(Opcode.MIN, length, 2) if getattr(step, "value", 0) > 1 else length, step
 
     wrap(patch, memory, "checked_slice", checked_slice)
 

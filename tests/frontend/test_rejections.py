@@ -207,9 +207,85 @@ def test_too_many_indices(a):
     a[0, 0] = 1
 
 
-@rejected("a[::n]", "step.*constant")
-def test_run_time_slice_step(a, n):
-    view = a[::n]
+@rejected("a[n > 0]", "`bool` in a subscript as a mask")
+def test_a_bool_as_the_index_of_a_store(a, n):
+    a[n > 0] += 1
+
+
+@rejected("matrix[at]", "`bool` in a subscript as a mask")
+def test_a_bool_among_the_indices_of_a_load(a, matrix):
+    at = 0, True
+    a[0] = matrix[at]
+
+
+@rejected("(a * 2)[n > 0]", "`bool` in a subscript as a mask")
+def test_a_bool_as_the_index_of_an_array_expression(a, n):
+    a[0] = (a * 2)[n > 0]
+
+
+@rejected("matrix[[0, 1]]", "gathers at a list")
+def test_a_list_as_a_subscript(matrix):
+    matrix[[0, 1]] = 1
+
+
+@rejected("isinstance(a[0] > 0, bool)", r"test for `bool \| np.bool`")
+def test_the_class_of_a_comparison(a):
+    a[0] = isinstance(a[0] > 0, bool)
+
+
+@rejected("isinstance(pair, list)", r"test for `list \| tuple`")
+def test_the_class_of_a_list_that_meets_a_tuple(a, n):
+    pair = a[0], a[1]
+    for k in range(n):
+        a[k] = isinstance(pair, list)
+        pair = [a[1], a[0]]
+
+
+@rejected("pairs", "`zip` gives its items only once")
+def test_a_zip_of_tuples_that_is_used_twice(a, n):
+    pairs = zip((1, 2), (n, 4), strict=True)
+    a[0] = len(tuple(pairs))
+    for k, item in pairs:
+        a[k] = item
+
+
+@rejected("list(pairs)", "`enumerate` gives its items only once")
+def test_an_enumerate_of_a_tuple_that_is_used_twice(a, n):
+    pairs = enumerate((n, 4))
+    a[0] = max(k * item for k, item in pairs) + len(list(pairs))
+
+
+@rejected("zip(items, items, strict=False)", "only once")
+def test_a_constant_generator_that_is_used_twice(a):
+    items = (a[k] for k in range(4))
+    zip(items, items, strict=False)
+
+
+@rejected("x", "unbound after the `del`")
+def test_a_name_that_an_earlier_iteration_deleted(a, n):
+    x = n
+    for k in range(n):
+        a[k] = x
+        del x
+
+
+@rejected("a[0]", "`del` only names")
+def test_deleting_an_element(a):
+    del a[0]
+
+
+@rejected("Pair(low=0)", "no class or mapping")
+def test_a_class_pattern(n):
+    match Pair(n):
+        case Pair(low=0):
+            pass
+
+
+@rejected("[0, *_]", "takes a tuple")
+def test_a_sequence_pattern_on_an_array(a):
+    match a:
+        case [0, *_]:
+            pass
 
 
 @rejected("a[::0]", "step")

@@ -80,6 +80,7 @@ def test_a_block_scans_arrays_of_any_length(device, threads):
         (np.zeros(4), np.zeros((2, 2)), ValueError, "`values` must have one axis"),
         (np.zeros(4), [1, 2, 3, 4], TypeError, "`values`: a `list` is not an array"),
         (np.zeros(4), np.zeros(4, complex), TypeError, "`values` must hold real numbers"),
+        (np.zeros(4), np.zeros(4, ib.f8e5m2.dtype), TypeError, "16 bits or more., not f8e5m2"),
         (np.zeros(4, bool), np.zeros(4), TypeError, "`out` must hold integers or floats"),
     ],
 )

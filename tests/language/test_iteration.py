@@ -108,6 +108,108 @@ def test_any_and_all_stop_early_in_a_generator_but_not_in_a_list(backend, n):
     agrees(backend, search, np.zeros(9), np.array([1, 3, 5]), n)
 
 
+def lazily(out, a, n):
+    def counted(k):
+        out[0] = out[0] * 2 + k
+        return a[k]
+
+    def scaled(factor):
+        return (factor * counted(k) for k in range(2))
+
+    for item in (counted(k) for k in range(5)):
+        if item > n:
+            break
+    late, scale = (a[k] * scale for k in range(3)), 2  # noqa: F821
+    a[0], scale = 7, 3  # noqa: F841
+    out[1], out[2] = sum(late), n + 1 in (counted(k) for k in (1, 2, 0) if k != n)
+    for k, (item, _) in enumerate(zip((counted(k) for k in range(9)), "abcd", strict=False)):
+        out[3] += (item, 2, 3.5, 0)[k]
+        if k == 1:
+            break
+    best = 0
+    for item in (c for c in (2, 1, 3) if c > best):
+        best, out[4] = item, out[4] * 10 + item
+    out[5:7] = tuple(counted(c // 3) for c in (counted(k) for k in range(3) if k if 3 // k))
+    out[7], out[8] = scaled(n)
+    out[9] = sorted(k * k for k in (2, -1))[0] + min(x * y for x, y in zip((1, n), (3, 4), strict=True))
+
+
+@pytest.mark.parametrize("n", [0, 2, 4])
+def test_a_generator_of_constant_length_makes_each_item_when_it_is_taken(backend, n):
+    agrees(backend, lazily, np.zeros(10), np.array([1, 3, 5]), n)
+
+
+LISTED = [1, 2]
+
+
+def classes(out, n):
+    first, *rest = pair = n, 2
+    lists = [n], rest, LISTED, [k for k in pair if True], list(pair), sorted(pair), 2 * ([n] + rest)[1:]  # noqa: RUF005
+    for k, each in enumerate((*lists, [1] if n else [2], pair, tuple(rest), (*rest, first))):
+        out[k] = isinstance(each, list) + 2 * isinstance(each, tuple)
+    out[11] = isinstance(out[0] > 0, bool | np.bool_) + (n, 5)[n > 0]
+
+
+def test_a_list_is_no_tuple_to_isinstance(backend):
+    agrees(backend, classes, np.zeros(12), 1)
+
+
+def steps(out, a, step):
+    whole, part = a[::step], a[1 : 6 : abs(step)]
+    out[0], out[1], out[2], out[3] = len(whole), len(part), whole[-1], part.sum()
+    out[4] = len(a[:0][::step]) + 10 * len(a[:: np.uint64(abs(step)) * np.uint64(2)])
+    a[::step] = -1
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 7, -1, -3, 2**62, -(2**62)])
+def test_a_step_that_is_known_at_run_time(backend, step):
+    agrees(backend, steps, np.zeros(5), np.arange(7), step)
+
+
+def test_a_step_of_zero_is_a_fault(backend):
+    with raises_at(ib.DivisionError, "a[::step]", "step of a slice is zero"):
+        backend.forall(kernel_of(steps), 1)(np.zeros(5), np.arange(7), 0)
+
+
+def matched(x, y):
+    match x:
+        case 0:
+            first = 10
+        case 1 | -2 | math.inf:
+            first = 20
+        case (3 | 4) as small if y > 0:
+            first = small
+        case None | [_, _]:
+            first = 30
+        case other:
+            first = -other
+    for k in range(3):
+        match x - k, (y, k):
+            case (0, (z, _)) | (z, (0, 1)):
+                first += 100 * z
+                break
+            case 2, *rest:
+                first += rest[0][1]
+                continue
+            case _, _, _:
+                return -1
+        first += 1000
+    del k, (x, y)
+    return first
+
+
+def test_match_and_del(backend):
+    backend.check(matched, *np.mgrid[-2:6, -1:2].reshape(2, -1))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+def test_isqrt(backend, dtype):
+    top = math.isqrt(np.iinfo(dtype).max)
+    roots = [*range(1, 9), *np.geomspace(9, top - 1, 40).astype(int).tolist(), top]
+    squares = [root * root + nudge for root in roots for nudge in (-1, 0, 1)]
+    backend.check(lambda n: math.isqrt(n), np.array([*squares, np.iinfo(dtype).max], dtype))
+
+
 def assign(out, cube, a, m, i, j):
     out[:] = 1
     out[0, :] = a
@@ -178,6 +280,10 @@ def failing(a, b, case):
         a[0] = k + 1
     elif case == 7:
         a[0] = 3 ** (6 - case)
+    elif case == 8:
+        a[0] = math.isqrt(7 - case)
+    elif case == 9:
+        a[1 :: 8 - case] = 0
     else:
         a[0] = sum(x * y for x, y in zip(a, b, strict=True))
 
@@ -193,6 +299,8 @@ def failing(a, b, case):
         (5, "zip(a, b, strict=True)", "lengths 5 and 3"),
         (6, "k + 1", "unbound"),
         (7, "3 ** (6 - case)", "negative power"),
+        (8, "math.isqrt(7 - case)", "negative"),
+        (9, "a[1 :: 8 - case]", "negative step"),
     ],
 )
 def test_faults(backend, case, source, match):

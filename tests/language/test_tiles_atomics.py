@@ -144,3 +144,27 @@ def test_a_count_that_only_a_tile_decides_is_refused():
 
     with refused("ib.atomic_add(out, 0, 1)", r"if ib.thread_id\(\) == 0"):
         kernel[1, 64](np.zeros(1, np.int32), np.ones(128, np.int32))
+
+
+@ib.kernel
+def scatter(out, m, counts, places, order, values):
+    at, tile = ib.tiles(order, 16, padding=-1)[0], ib.tiles(values, 16)[0]
+    out[at] = tile
+    m[at[:, None], ib.tile.arange(4)] = 1
+    ib.barrier()
+    m[at, 2] += tile
+    ib.atomic_max(counts, at % 2, tile)
+    ib.tiles(places, 16)[0] = ib.atomic_add(counts, 2 + at % 2, 1)
+
+
+def test_scatters_skip_padding(backend):
+    order, values = np.array([6, 0, 3, 2, 5]), np.arange(10, 15, dtype=np.int32)
+    out, m, counts, places = np.zeros(7), np.zeros((7, 4), np.int16), np.zeros(4, np.int32), np.zeros(5, int)
+    backend.grid(scatter, 1, 64)(out, m, counts, places, order, values)
+    assert_same(out, [11, 0, 13, 12, 0, 14, 10])
+    assert_same(m, (out > 0)[:, None] + out[:, None] * [0, 0, 1, 0])
+    assert_same(counts, [13, 14, 3, 2])
+    assert [sorted(places[order % 2 == odd]) for odd in (0, 1)] == [[0, 1, 2], [0, 1]]
+    for order[1] in (7, -1):
+        with raises_at(ib.BoundsError, "out[at]", f"index {order[1]} is out of bounds"):
+            backend.grid(scatter, 1, 64)(out, m, counts, places, order, values)

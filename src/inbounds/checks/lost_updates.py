@@ -350,7 +350,8 @@ class _SymbolicThread:
     def reaches(self, node: ir.Node) -> ir.Value:
         """A condition under which the thread is sure to run a node, unless it faults first."""
         search = self.search
-        jumps = search.jumps_before(node) or []
+        jumps = search.jumps_before(node)
+        assert jumps is not None  # `races` asks only about nodes that a thread can be sure to reach.
         stays = [search.op(Opcode.XOR, self._enters(jump), _TRUE) for jump in jumps]
         return search.all([self._enters(node), *stays])
 

@@ -7,13 +7,14 @@ import enum
 import inspect
 import math
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from inbounds.frontend import (
     attributes,
+    iteration,
     numbers,
     operators,
     special_methods,
@@ -47,7 +48,9 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         return operators.at_compile_time(cx, callee, *args, **keywords)
     if method := special_methods.find(cx, callee, "__call__"):
         return call(cx, method, [callee, *args], keywords)
-    rule = RULES.get(callee) if callable(callee) and callee.__hash__ else None
+    rule = RULES.get(callee) if _may_have_rule(callee) else None
+    if any(isinstance(arg, iteration.Iterator) for arg in args) and _is_pure(callee):
+        args = [iteration.expanded(cx, arg) for arg in args]  # These functions take every item at once.
     constants = is_static(tuple(args)) and is_static(tuple(keywords.values()))
     reads_table = callee is not len and any(isinstance(arg, Table) for arg in args[:1]) and rule
     if constants and _is_pure(callee) and not reads_table:
@@ -72,9 +75,13 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
     cx.fail(f"{describe(callee)} cannot be called in a kernel")
 
 
+def _may_have_rule(callee: Any) -> bool:
+    return callable(callee) and isinstance(callee, Hashable)
+
+
 def _overloaded(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
     """Translates a call by the first overload that takes its arguments, or gives `NotImplemented`."""
-    for kind in dict.fromkeys(map(type, args)) if callable(callee) and callee.__hash__ else ():
+    for kind in dict.fromkeys(map(type, args)) if _may_have_rule(callee) else ():
         rule = OVERLOADS.get((kind, callee))
         if rule and (result := _apply(cx, rule, args, keywords)) is not NotImplemented:
             return result

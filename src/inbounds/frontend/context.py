@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ from inbounds.frontend import source
 from inbounds.frontend.alignment import KnownAlignment
 from inbounds.frontend.powers import Power
 from inbounds.frontend.precision import Precision
-from inbounds.frontend.values import StructInstance
+from inbounds.frontend.values import Deferred, StructInstance
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import COLLECTIVES, WRITES, Opcode
@@ -63,7 +63,7 @@ class CallFrame:
     declared: dict[str, Any] = field(default_factory=dict)
     is_own: bool = False  # It is a helper of the compiler's, and counts as part of the line that needs it.
 
-    def locate(self, node: ast.expr | ast.stmt) -> Location:
+    def locate(self, node: ast.expr | ast.stmt | ast.pattern) -> Location:
         if self.caller and self.is_own:
             return self.caller
         return source.locate(self.function, self.name, node, self.caller)
@@ -98,6 +98,7 @@ class Context(Builder):
         self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}
+        self.consumed: dict[Deferred, None] = {}  # the iterators that have given their items, in order
         self.effects = 0  # how many operations so far could change what a load gives
         self.pointers: dict[
             ir.Value, Sequence[ir.Value]
@@ -133,7 +134,7 @@ class Context(Builder):
         raise CompileError(message, self.where)
 
     @contextlib.contextmanager
-    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+    def at(self, node: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
         outer, self.where = self.where, self.frame.locate(node)
         try:
             yield
@@ -147,6 +148,19 @@ class Context(Builder):
             yield
         finally:
             self.frame = outer
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that undoes the expressions that are translated from now on."""
+        variables, effects = dict(self.variables), self.effects
+        nodes, consumed = len(self.region), len(self.consumed)
+
+        def undo() -> None:
+            self.variables, self.effects = dict(variables), effects
+            del self.region[nodes:]
+            while len(self.consumed) > consumed:
+                self.consumed.popitem()
+
+        return undo
 
     def grid(self) -> ir.Grid:
         """The launch's grid, for an operation that needs whole blocks.

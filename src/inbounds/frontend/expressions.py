@@ -31,6 +31,7 @@ from inbounds.frontend.tiles import elementwise, gathers, grids, subscripts
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    ListValue,
     LoopVariable,
     Number,
     Ragged,
@@ -162,10 +163,6 @@ def evaluate_all(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
             yield evaluate(cx, node)
 
 
-def _comprehension(cx: Context, node: ast.ListComp | ast.GeneratorExp) -> Any:
-    return Comprehension(cx, node, evaluate, test).value(may_defer=isinstance(node, ast.GeneratorExp))
-
-
 def _subscript_item(cx: Context, node: ast.expr) -> Any:
     match node:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number > 0:
@@ -176,21 +173,36 @@ def _subscript_item(cx: Context, node: ast.expr) -> Any:
     return evaluate(cx, node)
 
 
-def subscript_items(cx: Context, node: ast.expr) -> list[Any]:
+def _subscript_key(cx: Context, node: ast.expr) -> Any:
     if isinstance(node, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
-        return [_subscript_item(cx, item) for item in node.elts]
-    item = _subscript_item(cx, node)
-    return list(item) if isinstance(item, tuple) else [item]
+        return tuple(_subscript_item(cx, item) for item in node.elts)
+    return _subscript_item(cx, node)
 
 
-def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
+def subscript_items(cx: Context, node: ast.expr) -> list[Any]:
+    return _items_of(_subscript_key(cx, node))
+
+
+def _array_items(cx: Context, node: ast.expr) -> list[Any]:
+    """The items of a subscript of something that would be a NumPy array in Python."""
+    memory.refuse_advanced_index(cx, key := _subscript_key(cx, node))
+    return _items_of(key)
+
+
+def _items_of(key: Any) -> list[Any]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
+def place(cx: Context, owner: Any, node: ast.Subscript) -> View | gathers.Elements | None:
     """The memory that a subscript names, if its owner is in memory."""
     owner, subject = memory.as_view(cx, owner), source.text_of(node.value)
-    if not isinstance(owner, View | Ragged | RecordReference):
+    if isinstance(owner, View):
+        if elementwise.has_tile(items := _array_items(cx, node.slice)):
+            return gathers.Elements(cx, owner, items, subject)
+        return memory.narrow(cx, owner, items, subject)
+    if not isinstance(owner, Ragged | RecordReference):
         return None
     items = subscript_items(cx, node.slice)
-    if isinstance(owner, View):
-        return memory.narrow(cx, owner, items, subject)
     if isinstance(owner, Ragged):
         if len(items) != 1 or isinstance(items[0], slice):
             cx.fail(f"a list of arrays takes one index: write `{subject}[i][j]`")
@@ -229,19 +241,14 @@ def _subscript(cx: Context, node: ast.Subscript) -> Any:
         owner = small_arrays.from_numpy(cx, owner)
     if has_item_method(cx, owner, node, "__getitem__"):
         return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
-    if isinstance(view := memory.as_view(cx, owner), View):
-        items = subscript_items(cx, node.slice)
-        if elementwise.has_tile(items):
-            return gathers.from_array(cx, view, items, subject)
-        return memory.read(cx, memory.narrow(cx, view, items, subject))
     if found := place(cx, owner, node):
-        return memory.read(cx, found)
+        return found.gather() if isinstance(found, gathers.Elements) else memory.read(cx, found)
     if isinstance(owner, TileGrid):
         return grids.read(cx, grids.narrow(cx, owner, subscript_items(cx, node.slice), subject))
     if isinstance(owner, AnyTile):
-        return subscripts.subscript(cx, owner, subscript_items(cx, node.slice), subject)
+        return subscripts.subscript(cx, owner, _array_items(cx, node.slice), subject)
     if isinstance(owner, arrays.ArrayExpression):
-        return arrays.subscript(cx, owner, subscript_items(cx, node.slice), subject)
+        return arrays.subscript(cx, owner, _array_items(cx, node.slice), subject)
     if isinstance(owner, np.ndarray):
         cx.fail(
             f"`{subject}` is a NumPy array from outside; pass it as an argument, or wrap it in `ib.table`"
@@ -288,7 +295,8 @@ def _call(cx: Context, node: ast.Call) -> Any:
         case [ast.ListComp() | ast.GeneratorExp() as items] if callee is any or callee is all:
             args = [Comprehension(cx, items, evaluate, test).searched(callee is any)]
         case [ast.ListComp() as items, *rest] if any(callee is each for each in (sum, min, max)):
-            args = [Comprehension(cx, items, evaluate, test).value(may_defer=True), *evaluate_all(cx, rest)]
+            iterator = Comprehension(cx, items, evaluate, test).as_iterator()
+            args = [iteration.expanded(cx, iterator), *evaluate_all(cx, rest)]
         case _:
             args = list(evaluate_all(cx, node.args))
     if any(keyword.arg is None for keyword in node.keywords):
@@ -322,12 +330,12 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.Call: _call,
     ast.Compare: _compare,
     ast.Constant: lambda cx, node: node.value,
-    ast.GeneratorExp: _comprehension,
+    ast.GeneratorExp: lambda cx, node: Comprehension(cx, node, evaluate, test).as_iterator(),
     ast.IfExp: _conditional,
     ast.JoinedStr: _formatted,
     ast.Lambda: lambda cx, node: inlining.closure(cx, node),
-    ast.List: lambda cx, node: tuple(evaluate_all(cx, node.elts)),
-    ast.ListComp: _comprehension,
+    ast.List: lambda cx, node: ListValue(evaluate_all(cx, node.elts)),
+    ast.ListComp: lambda cx, node: Comprehension(cx, node, evaluate, test).as_list(),
     ast.Name: _name,
     ast.NamedExpr: _named,
     ast.Subscript: _subscript,

@@ -9,7 +9,16 @@ from typing import Any
 from inbounds.frontend import operators
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import printing
-from inbounds.frontend.values import AnyTile, Complex, Number, SmallArray, Weak, describe, is_static
+from inbounds.frontend.values import (
+    AnyTile,
+    Complex,
+    ListValue,
+    Number,
+    SmallArray,
+    Weak,
+    describe,
+    is_static,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f64, i64
@@ -41,10 +50,11 @@ def _flatten(value: Any, spec: str = "") -> Iterator[FormatField]:
         for field in value.fields:
             yield from _flatten(field.value, field.spec)
     elif isinstance(value, tuple) and not is_static(value):
+        is_list = isinstance(value, ListValue)
         for position, item in enumerate(value):
-            yield FormatField(", " if position else "(", "")
+            yield FormatField(", " if position else "[" if is_list else "(", "")
             yield from _flatten(item)
-        yield FormatField(",)" if len(value) == 1 else ")", "")
+        yield FormatField("]" if is_list else ",)" if len(value) == 1 else ")", "")
     elif isinstance(value, SmallArray):
         for index in range(value.shape[0]):
             yield FormatField(" " if index else "[", "")

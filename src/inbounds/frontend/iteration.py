@@ -6,7 +6,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from inbounds.frontend import arrays, control, memory, numbers, small_arrays
@@ -46,25 +46,34 @@ class Indexed:
     """A bound on the count, if the indices must be constants because a tuple takes part."""
 
 
+class RunTimeLength(Exception):
+    """Raised when the expansion of an iterator meets a length or an `if` that is not constant."""
+
+
+# A Python generator that translates each item when it is asked for. It may raise `RunTimeLength`.
+Expansion = Generator[Any, None, None]
+
+
 @dataclass(frozen=True, eq=False)
 class Iterator(Deferred):
-    """A `zip`, `enumerate` or generator whose length is known only at run time.
+    """A `zip`, `enumerate`, `map` or generator. As in Python, each item is made when it is taken, and once.
 
     `items` is a sequence or, where they cannot be counted, a function of the last two arguments of `each`.
+    Those may yet prove to be of constant number, if there is a way to `expand` them.
     """
 
     name: str
     items: Indexed | Callable[[ast.stmt, Visit], None]
-    uses: list[None] = field(default_factory=list)
+    expand: Callable[[], Expansion] | None = None
 
     def describe(self) -> str:
         return self.name
 
 
 def _consume(cx: Context, iterator: Iterator) -> Any:
-    if iterator.uses or iterator.loops != cx.loops():
-        cx.fail(f"{iterator.name} gives its items only once; write it where it is used")
-    iterator.uses.append(None)
+    if iterator in cx.consumed or iterator.loops != cx.loops():
+        cx.fail(f"{iterator.name} gives its items only once; write it where it is used, or make it a `tuple`")
+    cx.consumed[iterator] = None
     return iterator.items
 
 
@@ -77,11 +86,44 @@ def is_unrolled(value: Any) -> bool:
     return isinstance(value, tuple) or (isinstance(value, range | str | bytes) and not value[MAX_UNROLL:])
 
 
+def has_constant_length(value: Any) -> bool:
+    """Whether something is unrolled, or is an iterator that takes all of its items from such things."""
+    if isinstance(value, Iterator) and isinstance(items := value.items, Indexed):
+        return items.most is not None and constant(items.count) == items.most
+    return is_unrolled(value)
+
+
+def may_expand(value: Any) -> bool:
+    return has_constant_length(value) or (isinstance(value, Iterator) and value.expand is not None)
+
+
+def one_by_one(cx: Context, value: Any) -> Expansion:
+    if not may_expand(value):
+        raise RunTimeLength
+    if not isinstance(value, Iterator):
+        yield from value
+        return
+    items = _consume(cx, value)
+    yield from value.expand() if value.expand else map(items.item, range(items.most))
+
+
+def expanded(cx: Context, value: Any) -> Any:
+    """A tuple of all the items of an iterator, if their number is constant. Anything else is unchanged."""
+    if not (isinstance(value, Iterator) and may_expand(value)):
+        return value
+    undo = cx.checkpoint()
+    try:
+        return tuple(one_by_one(cx, value))
+    except RunTimeLength:
+        undo()
+        return value
+
+
 def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
     """Anything iterable whose items can be counted beforehand, as a sequence."""
     over = arrays.fresh(cx, over)
     if not is_counted(over):
-        cx.fail(f"the items of {describe(over)} cannot be counted beforehand; use a `for` with a counter")
+        cx.fail(f"the items of {describe(over)} cannot be counted beforehand; use a `tuple` or a counter")
     match over:
         case Iterator():
             items: Indexed = _consume(cx, over)
@@ -124,26 +166,29 @@ def _bounds(cx: Context, over: range) -> tuple[ir.Value, ir.Value, ir.Value]:
     return int64(over.start), int64(over.stop), int64(over.step)
 
 
+def _ends(cx: Context, over: RunTimeRange) -> tuple[ir.Value, ir.Value]:
+    """The bounds of a range, in the order that they have if it is not empty."""
+    upwards = cx.op(Opcode.LT, 0, over.step)
+    return cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
+
+
+def _range_item(cx: Context, over: RunTimeRange, index: Extent) -> Number:
+    return python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, index, over.step)))
+
+
 def _of_range(cx: Context, over: RunTimeRange) -> Indexed:
-    start, stop, step = over.start, over.stop, over.step
-    upwards = cx.op(Opcode.LT, 0, step)
-    low, high = cx.select(upwards, start, stop), cx.select(upwards, stop, start)
+    low, high = _ends(cx, over)
     distance = cx.op(Opcode.SUB, cx.op(Opcode.MAX, high, low), low)
     site = cx.site(ir.Failure.ASSERTION, detail="the range spans over 2**63 - 1 numbers")
     cx.check(cx.op(Opcode.LE, 0, distance), site)
-    count = distance
-    if constant(step) not in (1, -1):
-        rising = cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, distance, 1), step), 1)
-        count = cx.select(upwards, rising, cx.op(Opcode.SUB, 0, cx.op(Opcode.FLOORDIV, distance, step)))
-    items = Indexed(count, lambda i: python_int(cx.op(Opcode.ADD, start, cx.op(Opcode.MUL, i, step))))
+    items = Indexed(memory.count_steps(cx, distance, over.step), functools.partial(_range_item, cx, over))
     return backwards(cx, items) if over.backwards else items
 
 
 def has_items(cx: Context, over: range | RunTimeRange) -> bool | Number:
     if isinstance(over, range):
         return bool(over)
-    rises, falls = cx.op(Opcode.LT, over.start, over.stop), cx.op(Opcode.LT, over.stop, over.start)
-    return Number(cx.select(cx.op(Opcode.LT, 0, over.step), rises, falls))
+    return Number(cx.op(Opcode.LT, *_ends(cx, over)))
 
 
 def backwards(cx: Context, items: Indexed) -> Indexed:
@@ -157,7 +202,7 @@ def backwards(cx: Context, items: Indexed) -> Indexed:
 
 def unrolled(cx: Context, value: Any) -> Sequence[Any]:
     """The items of something whose length is known at compile time."""
-    if is_unrolled(value):
+    if is_unrolled(value := expanded(cx, value)):
         given: Sequence[Any] = value
         return given
     if isinstance(value, SmallArray):
@@ -176,6 +221,7 @@ def unrolled(cx: Context, value: Any) -> Sequence[Any]:
 
 def unpacked(cx: Context, value: Any, count: int) -> Sequence[Any]:
     """The items of something that should have `count` of them. A run-time length is checked."""
+    value = expanded(cx, value)
     is_sequence = arrays.is_array(value) or isinstance(value, Iterator | Ragged | RunTimeRange)
     if not is_sequence or isinstance(value, SmallArray):
         return unrolled(cx, value)
@@ -223,22 +269,23 @@ def _unroll(cx: Context, items: Indexed, most: int, visit: Visit) -> None:
 
 
 def _reversed(cx: Context, over: RunTimeRange) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
-    """The bounds and items of a reversed range. It counts down from past the last item, so no bound wraps."""
-    if isinstance(over.step, ir.Const) and over.step.value == 1:
+    """The bounds and items of a loop over a reversed range. It counts in u64, so the range may span any."""
+    if constant(over.step) == 1:
         return [over.stop, over.start, int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
-    upwards = cx.op(Opcode.LT, 0, over.step)
-    low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
+    low, high = _ends(cx, over)
     distance = cx.cast(cx.op(Opcode.SUB, cx.op(Opcode.SUB, high, low), 1), u64)
-    stride = cx.cast(cx.select(upwards, over.step, cx.op(Opcode.SUB, 0, over.step)), u64)
+    stride = cx.cast(
+        cx.select(cx.op(Opcode.LT, 0, over.step), over.step, cx.op(Opcode.SUB, 0, over.step)), u64
+    )
     last = cx.cast(cx.op(Opcode.MIN, cx.op(Opcode.FLOORDIV, distance, stride), i64.max), i64)
     bounds = [cx.select(cx.op(Opcode.LT, low, high), last, int64(-1)), int64(-1), int64(-1)]
-    return bounds, lambda i: python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, i, over.step)))
+    return bounds, functools.partial(_range_item, cx, over)
 
 
 def mapped(cx: Context, over: Any, function: Callable[[Any], Any], subject: str = "the array") -> Iterator:
     """A generator of `function(item)` for each item."""
     if is_counted(over):
-        items = indexed(cx, over, subject)
+        items = indexed(cx, tuple(over) if is_unrolled(over) else over, subject)
         return Iterator(cx.loops(), "a generator", replace(items, item=lambda i: function(items.item(i))))
 
     def loop(statement: ast.stmt, visit: Visit) -> None:

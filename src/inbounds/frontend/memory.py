@@ -14,6 +14,7 @@ from inbounds.frontend.values import (
     AnyTile,
     Complex,
     Deferred,
+    ListValue,
     Number,
     Ragged,
     RecordReference,
@@ -21,10 +22,12 @@ from inbounds.frontend.values import (
     StructInstance,
     View,
     describe,
+    known,
 )
 from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import ComplexType, Element, Field, Pointer, Record, i32, i64, u64
+from inbounds.ir.types import ComplexType, Element, Field, Pointer, Record, boolean, i32, i64, u64
 from inbounds.language.struct import struct_of
 from inbounds.language.table import Table
 
@@ -92,6 +95,16 @@ def checked_index(cx: Context, index: Any, shape: Sequence[ir.Value], axis: int,
     return value
 
 
+def refuse_advanced_index(cx: Context, item: Any) -> None:
+    """Refuses an item of a subscript that NumPy would not take as one index, or as a tuple of them."""
+    if isinstance(item, ListValue):
+        cx.fail("NumPy gathers at a list in a subscript; take the items one by one, or index with a tuple")
+    if isinstance(item, bool) or (isinstance(item, Number) and item.type is boolean):
+        cx.fail("NumPy takes a `bool` in a subscript as a mask; convert it with `int()`")
+    for part in item if isinstance(item, tuple) else ():
+        refuse_advanced_index(cx, part)
+
+
 def narrow(cx: Context, view: View, items: Sequence[Any], subject: str) -> View:
     """Applies indices and slices to a view's first axes. With no axis left, the result is one element."""
     if any(item is None or item is ... for item in items):
@@ -130,14 +143,42 @@ def _with_placeholders(cx: Context, view: View, items: list[Any], subject: str) 
     return View(result.pointer, result.element, tuple(shape), tuple(strides))
 
 
+def count_steps(cx: Context, distance: ir.Value, step: ir.Value) -> ir.Value:
+    """How many steps of either sign start within a distance, which is not negative."""
+    if (fixed := constant(step)) in (1, -1):
+        return distance
+
+    def rising(step: ir.Value) -> ir.Value:
+        return cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, distance, 1), step), 1)
+
+    if fixed and fixed != i64.min:
+        return rising(int64(abs(fixed)))
+    falling = cx.op(Opcode.SUB, 0, cx.op(Opcode.FLOORDIV, distance, step))
+    return cx.select(cx.op(Opcode.LT, 0, step), rising(step), falling)
+
+
+def _checked_step(cx: Context, item: slice) -> ir.Value:
+    """The step of a slice, as an i64. It is not zero, and only a slice without bounds has a negative one."""
+    step, is_whole = 1 if item.step is None else known(item.step), item.start is None and item.stop is None
+    fix = "to reverse a part, write `a[lo:hi][::-1]`"
+    if isinstance(step, int):
+        if not 0 < abs(step) <= i32.max or (step < 0 and not is_whole):
+            cx.fail(f"the step of a slice must be from 1 to 2**31 - 1; {fix}")
+        return int64(int(step))
+    value = numbers.integer(cx, step, "the step of a slice")
+    value = cx.cast(cx.op(Opcode.MIN, value, i64.max) if value.type is u64 else value, i64)
+    cx.check(cx.op(Opcode.NE, value, 0), cx.site(ir.Failure.DIVISION, detail="the step of a slice is zero"))
+    if not is_whole:
+        problem = f"a slice with bounds has a negative step; {fix}"
+        cx.check(cx.op(Opcode.LT, 0, value), cx.site(ir.Failure.ASSERTION, detail=problem))
+    return value
+
+
 def checked_slice(
     cx: Context, item: slice, shape: Sequence[ir.Value], axis: int, subject: str
-) -> tuple[ir.Value, ir.Value, int]:
+) -> tuple[ir.Value, ir.Value, ir.Value]:
     """The first index, the length and the step of a slice."""
-    step = 1 if item.step is None else numbers.constant_integer(cx, item.step, "the step of a slice")
-    whole = item.start is None and item.stop is None
-    if not 0 < abs(step) <= i32.max or (step < 0 and not whole):
-        cx.fail("the step of a slice must be from 1 to 2**31 - 1; to reverse a part, write `a[lo:hi][::-1]`")
+    step = _checked_step(cx, item)
     extent = shape[axis]
     low, shown_low = (int64(0),) * 2 if item.start is None else position(cx, item.start, extent)
     high, shown_high = (extent,) * 2 if item.stop is None else position(cx, item.stop, extent)
@@ -146,10 +187,10 @@ def checked_slice(
         cx.check_range(high, extent, site, reported, inclusive=True)
     if item.start is not None:
         cx.check_range(low, high, site, reported, inclusive=True)
-    length = cx.op(Opcode.SUB, high, low)
-    if abs(step) > 1:
-        length = cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, length, 1), abs(step)), 1)
-    return cx.op(Opcode.SUB, extent, 1) if step < 0 else low, length, step
+    length = count_steps(cx, cx.op(Opcode.SUB, high, low), step)
+    if constant(is_reversed := cx.op(Opcode.LT, step, 0)) != 0:
+        low = cx.select(is_reversed, cx.op(Opcode.SUB, extent, 1), low)
+    return low, length, step
 
 
 def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
@@ -192,7 +233,7 @@ def write(cx: Context, place: View, value: Any) -> None:
     if place.shape:
         cx.fail(f"cannot store {describe(value)} in {describe(place)}")
     if isinstance(value, AnyTile):
-        cx.fail("a tile is stored through `ib.tiles(array, shape)[i, j] = tile`, or a piece's `store`")
+        cx.fail("a tile is stored through `ib.tiles(array, shape)[i, j]`, a piece's `store`, or `a[indices]`")
     if isinstance(value, View | Ragged | Table | Deferred):
         cx.fail(f"{describe(value)} cannot be stored in one element of an array")
     if not isinstance(place.element, Record):

@@ -24,6 +24,8 @@ from inbounds.frontend.values import (
     Compound,
     Deferred,
     FloatKind,
+    ListOrTuple,
+    ListValue,
     LoopVariable,
     Number,
     Origins,
@@ -92,6 +94,10 @@ class Parts:
 
     like: Any = field(compare=False)
     parts: tuple[MergeShape, ...]
+    cls: type = field(init=False)  # It makes a loop revise its plan when a list meets a tuple.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cls", type(self.like))
 
 
 @dataclass(frozen=True)
@@ -321,7 +327,9 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             return widen(merge, Complex(value, 0.0), variables)
         case Parts(), Parts() if kind_of(merge.like) == kind_of(value):
             pairs = zip(merge.parts, parts_like(merge.like, value, variables), strict=True)
-            return _whole(merge.like, tuple(widen(part, item, variables) for part, item in pairs))
+            differs = isinstance(merge.like, ListValue) != isinstance(value, ListValue)
+            like = ListOrTuple(merge.like) if differs or type(value) is ListOrTuple else merge.like
+            return _whole(like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if merge.type is other.type:
             return merge.joined(other)
         case Tiled(), Tiled() if merge.shape == other.shape:

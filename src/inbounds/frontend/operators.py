@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import iteration, numbers, special_methods
+from inbounds.frontend import inlining, numbers, special_methods, squaring
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
@@ -20,7 +20,6 @@ from inbounds.frontend.values import (
     AnyTile,
     FloatKind,
     Number,
-    RunTimeRange,
     StructInstance,
     Weak,
     describe,
@@ -32,7 +31,7 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Record, Scalar, boolean, f32, i32, i64, u64
+from inbounds.ir.types import Record, Scalar, boolean, f32, i64, u64
 from inbounds.language import environment
 
 _BINARY: dict[type, tuple[Callable[[Any, Any], Any], Opcode]] = {
@@ -191,14 +190,11 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
     count = known(exponent)
     floats = is_float(base) or is_float(exponent)
     if isinstance(count, int) and 0 <= count <= (4 if floats else 1 << 16):
+        if count:
+            multiply = functools.partial(binary, cx, ast.Mult)
+            return squaring.unrolled(multiply, multiply(1, base), count)
         type = promote(cx, base)
-        result: Any = type.number(ir.Const(type.type, 1))
-        for position, bit in enumerate(bin(count)[2:] if count else ""):
-            if position:
-                result = binary(cx, ast.Mult, result, result)
-            if bit == "1":
-                result = binary(cx, ast.Mult, result if position else 1, base)
-        return result
+        return type.number(ir.Const(type.type, 1))
     is_two = isinstance(base, int | float) and base == 2
     if floats and is_two and not is_float(exponent):  # Unlike `pow`, this is exact on every device.
         return float_operation(cx, Opcode.MATH, exponent, attribute="exp2")
@@ -209,26 +205,19 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
     count = numbers.integer(cx, exponent, "an exponent")
     problem = "an integer cannot hold a number to a negative power; make the base a float"
     site = cx.site(ir.Failure.ASSERTION, detail=problem)
-    result = binary(cx, ast.LShift, 1, exponent) if is_two else None
     cx.check(cx.op(Opcode.LE, 0, count), site)
-    if not is_two:
-        return _power_by_squaring(cx, base, exponent, count)
-    cx.powers[result.value] = Power(count, site)
-    return result
-
-
-def _power_by_squaring(cx: Context, base: Any, exponent: Any, count: ir.Value) -> Any:
+    if is_two:
+        result = binary(cx, ast.LShift, 1, exponent)
+        cx.powers[result.value] = Power(count, site)
+        return result
     type = promote(cx, base, exponent)
-    factor, one = adapt(cx, base, type.type), ir.Const(type.type, 1)
-    length = cx.cast(cx.op(Opcode.SUB, count.type.bits, cx.op(Opcode.CLZ, count, type=i32)), i64)
+    factor, one = (type.number(adapt(cx, each, type.type)) for each in (base, 1))
+    return inlining.inline_own(cx, squaring.looped, [factor, Number(count), one])
 
-    def step(result: Number, bit: Number) -> Any:
-        is_set = cx.cast(cx.op(Opcode.AND, cx.op(Opcode.SHR, count, bit.value), 1), boolean)
-        squared = cx.op(Opcode.MUL, result.value, result.value)
-        return type.number(cx.op(Opcode.MUL, squared, cx.select(is_set, factor, one)))
 
-    bits = RunTimeRange(ir.Const(i64, 0), length, ir.Const(i64, 1), backwards=True)
-    return iteration.fold(cx, bits, type.number(one), step)
+def as_stored(value: Any) -> Any:
+    """Pins a u64 that is updated in place, so that `counts[k] += i` needs no cast for u64 counts."""
+    return Number(value.value, pinned=True) if isinstance(value, Number) and value.type is u64 else value
 
 
 def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:

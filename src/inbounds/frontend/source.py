@@ -50,7 +50,9 @@ def definition_of(function: Function) -> Definition:
     return _found.setdefault(function, candidates[0])
 
 
-def locate(function: Function, name: str, node: ast.expr | ast.stmt, caller: Location | None) -> Location:
+def locate(
+    function: Function, name: str, node: ast.expr | ast.stmt | ast.pattern, caller: Location | None
+) -> Location:
     """The first line of a node."""
     line = function.lines[node.lineno - 1].rstrip()
     start = node.col_offset
@@ -67,7 +69,7 @@ text_of = functools.lru_cache(maxsize=4096)(ast.unparse)
 
 @functools.lru_cache(maxsize=4096)
 def assigned_in(root: ast.AST) -> tuple[str, ...]:
-    """The names that a statement or a function's body binds, in source order."""
+    """The names that a statement or a function's body binds or deletes, in source order."""
     return tuple(dict.fromkeys(_bindings(ast.iter_child_nodes(root))))
 
 
@@ -79,7 +81,8 @@ def local_names(definition: Definition) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=4096)
 def named_in(root: ast.AST) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(node.id for node in ast.walk(root) if isinstance(node, ast.Name)))
+    names = (node.id for node in ast.walk(root) if isinstance(node, ast.Name))
+    return tuple(dict.fromkeys([*names, *assigned_in(root)]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -90,7 +93,7 @@ def read_outside_their_loops(definition: Definition) -> frozenset[str]:
 
 def _free_reads(root: ast.AST) -> set[str]:
     if isinstance(root, ast.Name):
-        return {root.id} if isinstance(root.ctx, ast.Load) else set()
+        return set() if isinstance(root.ctx, ast.Store) else {root.id}
     names = set[str]().union(*map(_free_reads, ast.iter_child_nodes(root)))
     for clause in [root] if isinstance(root, ast.For) else getattr(root, "generators", ()):
         names -= set(named_in(clause.target))
@@ -99,9 +102,11 @@ def _free_reads(root: ast.AST) -> set[str]:
 
 def _bindings(nodes: Iterable[ast.AST]) -> Iterable[str]:
     for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
         elif isinstance(node, ast.FunctionDef):
             yield node.name
         elif not isinstance(node, _OWN_SCOPE):
+            if isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
+                yield node.name
             yield from _bindings(ast.iter_child_nodes(node))

@@ -19,16 +19,16 @@ from inbounds.frontend import (
     memory,
     numbers,
     operators,
+    patterns,
     source,
     special_methods,
 )
 from inbounds.frontend.context import Context, Join, Key
-from inbounds.frontend.tiles import grids
+from inbounds.frontend.tiles import gathers, grids
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
     LoopVariable,
-    Number,
     RunTimeRange,
     SmallArray,
     StructInstance,
@@ -39,7 +39,7 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import UPDATE, Opcode
-from inbounds.ir.types import boolean, u64
+from inbounds.ir.types import boolean
 from inbounds.language import environment
 from inbounds.language.struct import scalar_named
 from inbounds.support.errors import CompileError
@@ -80,12 +80,9 @@ def assign(cx: Context, target: ast.expr, value: Any) -> None:
 
 
 def _unpack(cx: Context, targets: list[ast.expr], value: Any) -> None:
-    has_star = any(isinstance(target, ast.Starred) for target in targets)
-    items = list(iteration.unrolled(cx, value) if has_star else iteration.unpacked(cx, value, len(targets)))
-    for position, target in enumerate(targets):
-        if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
-            gathered = slice(position, position + len(items) - len(targets) + 1)
-            items[gathered] = [tuple(items[gathered])]
+    is_starred = [isinstance(target, ast.Starred) for target in targets]
+    given = iteration.unrolled(cx, value) if any(is_starred) else iteration.unpacked(cx, value, len(targets))
+    items = patterns.gather_starred(list(given), is_starred)
     if len(items) != len(targets):
         cx.fail(f"cannot unpack {len(items)} values into {len(targets)} names")
     for target, item in zip(targets, items, strict=True):
@@ -99,7 +96,15 @@ class _Item(NamedTuple):
     key: Any
 
 
-def _read(cx: Context, place: View | TileGrid | _Item) -> Any:
+_Place = View | TileGrid | gathers.Elements | _Item
+
+
+def _read(cx: Context, place: _Place) -> Any:
+    """The old value of an augmented assignment."""
+    if isinstance(place, gathers.Elements):
+        old = place.gather()
+        cx.emit(Opcode.BARRIER)  # Another thread may store an element that this one reads.
+        return old
     if not isinstance(place, _Item):
         return grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
     if not special_methods.find(cx, place.owner, "__getitem__"):
@@ -111,16 +116,18 @@ def _read(cx: Context, place: View | TileGrid | _Item) -> Any:
     )
 
 
-def _write(cx: Context, place: View | TileGrid | _Item, value: Any) -> None:
+def _write(cx: Context, place: _Place, value: Any) -> None:
     if isinstance(place, _Item):
         special_methods.call(cx, place.owner, "__setitem__", place.key, value)
     elif isinstance(place, TileGrid):
         grids.write(cx, place, value)
+    elif isinstance(place, gathers.Elements):
+        place.for_each(functools.partial(memory.write, cx), value)
     else:
         array_stores.store(cx, place, value)
 
 
-def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid | _Item:
+def _destination(cx: Context, target: ast.Subscript) -> _Place:
     owner = expressions.evaluate(cx, target.value)
     if expressions.has_item_method(cx, owner, target, "__setitem__"):
         return _Item(owner, expressions.method_key(cx, target))
@@ -165,11 +172,11 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
                 place = _destination(cx, target)
             if isinstance(place, TileGrid):
                 cx.emit(Opcode.REQUIRE_UNIFORM, [place.view.pointer], attribute=UPDATE)
-            _write(cx, place, updated(_as_stored(_read(cx, place))))
+            _write(cx, place, updated(operators.as_stored(_read(cx, place))))
         case ast.Attribute():
             owner = expressions.evaluate(cx, target.value)
             old = attributes.get(cx, owner, target.attr, source.text_of(target.value))
-            new = updated(_as_stored(old))
+            new = updated(operators.as_stored(old))
             is_typed = isinstance(owner, StructInstance) and scalar_named(
                 owner.struct.fields.get(target.attr)
             )
@@ -196,15 +203,45 @@ def _require_use(cx: Context, name: str) -> None:
         )
 
 
-def _as_stored(value: Any) -> Any:
-    """Pins a u64 that is updated in place, so that `counts[k] += i` needs no cast for u64 counts."""
-    return Number(value.value, pinned=True) if isinstance(value, Number) and value.type is u64 else value
-
-
 def _if(cx: Context, node: ast.If) -> None:
     holds = expressions.test(cx, node.test)
     with cx.at(node.test):
         control.branch(cx, holds, lambda: run(cx, node.body), lambda: run(cx, node.orelse))
+
+
+def _match(cx: Context, node: ast.Match) -> None:
+    subject, matcher = expressions.evaluate(cx, node.subject), patterns.Matcher(cx, expressions.evaluate)
+
+    def attempt(case: ast.match_case, done: Join, mismatch: Join) -> None:
+        for name, value in matcher.match(case.pattern, subject, mismatch).items():
+            assign(cx, ast.copy_location(ast.Name(name, ast.Store()), case.pattern), value)
+        if case.guard:
+            with cx.at(case.guard):
+                holds = expressions.test(cx, case.guard)
+                control.branch(cx, holds, lambda: None, lambda: control.jump(cx, mismatch))
+        run(cx, case.body)
+        control.jump(cx, done)
+
+    def whole(done: Join) -> None:
+        for case in node.cases:
+            control.scope(cx, functools.partial(attempt, case, done))
+
+    control.scope(cx, whole)
+
+
+def _delete(cx: Context, targets: Sequence[ast.expr]) -> None:
+    for target in targets:
+        with cx.at(target):
+            match target:
+                case ast.Name(id=name):
+                    expressions.evaluate(cx, target)  # As in Python, it must be bound.
+                    cx.variables[cx.frame, name] = Unusable(
+                        f"is unbound after the `del` on line {target.lineno}"
+                    )
+                case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                    _delete(cx, parts)
+                case _:
+                    cx.fail("a kernel can `del` only names, since items and fields cannot be removed")
 
 
 def _iteration(cx: Context, node: ast.For | ast.While, exit: Join, item: Any, next_iteration: Join) -> None:
@@ -279,7 +316,8 @@ def _return(cx: Context, value: Any) -> NoReturn:
             cx, frame.declared["return"], value, f"the result of `{frame.name}`"
         )
     assert frame.exit is not None
-    cx.forget(frame)
+    if not isinstance(value, iteration.Iterator):  # A generator still reads the variables.
+        cx.forget(frame)
     control.jump(cx, frame.exit, value)
 
 
@@ -310,10 +348,12 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.AugAssign: _augmented,
     ast.Break: lambda cx, node: control.jump(cx, cx.frame.loops[-1][0]),
     ast.Continue: lambda cx, node: control.jump(cx, cx.frame.loops[-1][1]),
+    ast.Delete: lambda cx, node: _delete(cx, node.targets),
     ast.Expr: lambda cx, node: expressions.evaluate(cx, node.value),
     ast.For: _for,
     ast.FunctionDef: _define,
     ast.If: _if,
+    ast.Match: _match,
     ast.Pass: lambda cx, node: None,
     ast.Return: lambda cx, node: _return(cx, node.value and expressions.evaluate(cx, node.value)),
     ast.While: _while,
@@ -322,7 +362,6 @@ _INSTEAD: dict[type, str] = {
     ast.Global: "; globals are constants here, so write to an array",
     ast.Import: "; import at the top of the file",
     ast.ImportFrom: "; import at the top of the file",
-    ast.Match: "; use `if` and `elif`",
     ast.Nonlocal: "; keep the state in an `@ib.struct`",
     ast.Raise: "; use `assert`",
 }

@@ -140,6 +140,29 @@ class LoopVariable(NamedTuple):
     is_bound: Any
 
 
+class ListValue(tuple[Any, ...]):
+    """A list. A kernel cannot change one, so it is a tuple but for its class."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return type(self)(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> ListValue:
+        return type(self)(tuple(self) + other)
+
+    def __mul__(self, count: Any) -> ListValue:
+        return type(self)(tuple(self) * count)
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class ListOrTuple(ListValue):
+    """A list on some paths, and a tuple on others."""
+
+
 class DescribedValue:
     """The base of run-time values that other modules define, which describe themselves for error messages."""
 
@@ -307,7 +330,7 @@ def is_complex(value: Any) -> bool:
 
 
 def lift(value: Any) -> Any:
-    """Converts a Python object to a front-end value: NumPy scalars become typed, and lists become tuples."""
+    """Converts a Python object to a front-end value: NumPy scalars become typed, and lists immutable."""
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         scalar = element_of(value.dtype)
         assert isinstance(scalar, Scalar)
@@ -315,15 +338,16 @@ def lift(value: Any) -> Any:
     if isinstance(value, np.complex64 | np.complex128):
         return Complex(lift(value.real), lift(value.imag))
     if isinstance(value, list):
-        return tuple(map(lift, value))
+        return ListValue(map(lift, value))
     if isinstance(value, tuple):
         return same_tuple(value, [lift(item) for item in value])
     return value
 
 
 def same_tuple(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    """A tuple of `items`, which is a named tuple if `like` is."""
-    return tuple.__new__(type(like), items) if hasattr(like, "_fields") else tuple(items)
+    """A tuple of `items`, which is a list or a named tuple if `like` is."""
+    is_marked = hasattr(like, "_fields") or isinstance(like, ListValue)
+    return tuple.__new__(type(like), items) if is_marked else tuple(items)
 
 
 def known(value: Any) -> Any:
@@ -358,7 +382,7 @@ def describe(value: Any) -> str:
         case LoopVariable():
             return "the variable of a loop that may be empty"
         case tuple():
-            return f"a tuple of {len(value)}"
+            return f"a {'list' if isinstance(value, ListValue) else 'tuple'} of {len(value)}"
         case DescribedValue():
             return value.describe()
         case Builtin():

@@ -6,6 +6,9 @@ import numpy as np
 
 import inbounds as ib
 
+# NumPy lacks these types, and would show the records that hold their bits.
+_NAMES = {type.dtype: str(type) for type in (ib.bf16, ib.f8e4m3, ib.f8e5m2)}
+
 
 def describe_vector(
     name: str, array: Any, like: ib.ArrayInfo | None = None, integers: bool = False
@@ -20,7 +23,9 @@ def describe_vector(
     if like and info.shape != like.shape:
         raise ValueError(f"`{name}` must have the input's length, {like.shape[0]}, not {info.shape[0]}")
     if info.dtype.kind not in ("iu" if integers else "biuf") and (integers or info.dtype != ib.bf16.dtype):
-        raise TypeError(f"`{name}` must hold {'integers' if integers else 'real numbers'}, not {info.dtype}")
+        wanted = "real numbers (floats of 16 bits or more)" if info.dtype in _NAMES else "real numbers"
+        held = _NAMES.get(info.dtype, info.dtype)
+        raise TypeError(f"`{name}` must hold {'integers' if integers else wanted}, not {held}")
     return info
 
 

@@ -286,6 +286,37 @@ def test_new_code_never_runs_under_cached_tests_that_are_not_its_own(load, monke
         module.kernel.forall(4)(a, a)
 
 
+ROWS = """
+FLAGS = [?]
+@ib.kernel(opt_level=0)
+def kernel(out, rows):
+    out[0] = np.array(rows[0]).sum() if FLAGS[0] else rows[0, 1]
+"""
+
+
+def total_of_row(module, length, out=None):
+    rows = np.ones((1, length))
+    module.kernel.forall(1)(out := rows[0] if out is None else out, rows)
+    return out[0]
+
+
+def test_a_kernel_for_rows_of_one_length_is_found_without_the_front_end(load, phases):
+    def work(module, length):
+        assert total_of_row(module, length, np.zeros(1)) == (length if module.FLAGS[0] else 1)
+
+    runs = [("1", 3), ("1", 3), ("1", 2), ("0", 3), ("1", 2)]
+    compiled = [bool(phases(work, load(ROWS.replace("?", flag)), length)) for flag, length in runs]
+    assert compiled == [True, False, True, True, False]
+
+
+def test_a_stale_kernel_may_come_to_want_the_length_of_its_rows(load, monkeypatch):
+    for _ in range(2):
+        module = load(ROWS.replace("?", "0"))
+        assert total_of_row(module, 3, np.zeros(1)) == 1
+    monkeypatch.setattr(Bindings, "are_unchanged", lambda _: module.FLAGS.__setitem__(0, 1) or True)
+    assert total_of_row(module, 3) == 3  # Overlapping arguments need a new variant, and so the IR.
+
+
 def test_the_variant_for_too_many_outcomes_is_cached_too(load, phases, monkeypatch):
     def fault(module):
         with out_of_bounds("source[i]", 3, (3,)):

@@ -14,8 +14,7 @@ from inbounds.frontend.arrays import ArrayExpression
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import RULES, method_of
 from inbounds.frontend.tiles.values import BlockPartition
-from inbounds.frontend.values import Number, SmallArray, View, describe
-from inbounds.ir.types import u64
+from inbounds.frontend.values import SmallArray, View, describe
 from inbounds.language.table import Table
 
 ARRAYS = View, BlockPartition, Table, ArrayExpression, SmallArray
@@ -33,21 +32,28 @@ def _reflected(kind: type, cx: Context, right: Any, left: Any) -> Any:
 
 
 def _updated(cx: Context, kind: type, old: Any, operand: Any) -> Any:
-    pinned = Number(old.value, pinned=True) if isinstance(old, Number) and old.type is u64 else old
-    new = operators.update(cx, kind, pinned, operand)
+    new = operators.update(cx, kind, operators.as_stored(old), operand)
     if numbers.is_float(new) and not numbers.is_float(old):
         cx.fail(f"this gives floats, but the array holds {describe(old)}; use `//=`, or assign with `=`")
     return new
 
 
 def overwrite(cx: Context, array: Any, value: Any) -> Any:
-    """Stores the result of an augmented assignment in its array, and gives the array as it then is."""
+    """Stores a value in every element of an array, and gives the array as it then is."""
     if isinstance(array, SmallArray):
         return special_methods.call(cx, array, "__setitem__", (), value)
-    if not isinstance(array, View) or not array.shape:
+    if not isinstance(array, View):
         cx.fail(f"{describe(array)} cannot be updated in place; write it as `x = x + y`")
     array_stores.store(cx, array, value)
     return array
+
+
+@method_of(ARRAYS, "fill")
+def _fill(cx: Context, array: Any, value: Any) -> None:
+    if not isinstance(array, View | SmallArray):
+        cx.fail(f"{describe(array)} is not in memory, so it cannot be filled")
+    numbers.as_complex(cx, value)
+    overwrite(cx, array, value)
 
 
 def _in_place(kind: type, cx: Context, array: Any, operand: Any) -> Any:

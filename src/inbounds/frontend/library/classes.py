@@ -18,6 +18,8 @@ from inbounds.frontend.values import (
     AnyTile,
     Complex,
     FloatKind,
+    ListOrTuple,
+    ListValue,
     Number,
     Ragged,
     RecordReference,
@@ -48,14 +50,16 @@ def _python_classes(cx: Context, value: Any) -> set[type]:
     if struct := special_methods.struct_behind(value):
         return {struct.cls}
     if isinstance(value, Number):
-        if value.type is boolean:
-            return {bool}
+        if value.type is boolean:  # Whether it comes from data is not tracked.
+            return {bool, np.bool_}
         return {int if value.python else value.type.dtype.type}
     if isinstance(value, Weak):
         own = {None: int, FloatKind.HALF: np.float32, FloatKind.NUMPY: np.float64}.get(value.kind, float)
         return {own, np.float32} if value.is_f32 else {own}
     if isinstance(value, Complex):
         return {_COMPLEX_OF.get(cls, complex) for cls in _python_classes(cx, value.real)}
+    if isinstance(value, ListValue):
+        return {list, tuple} if isinstance(value, ListOrTuple) else {list}
     if isinstance(value, AnyTile):
         return {np.ndarray}
     if type(value) not in _CLASSES and not isinstance(value, tuple) and not is_static(value):
@@ -79,9 +83,10 @@ def _named_classes(cx: Context, given: Any) -> tuple[type, ...]:
 @implements(isinstance)
 def _isinstance(cx: Context, value: Any, classes: Any, /) -> bool:
     wanted = _named_classes(cx, classes)
-    answers = {issubclass(cls, wanted) for cls in _python_classes(cx, memory.as_view(cx, value))}
-    if len(answers) > 1:
-        cx.fail("this is an f32 on some paths and a Python float on others; cast it, or test for both")
+    possible = _python_classes(cx, memory.as_view(cx, value))
+    if len(answers := {issubclass(cls, wanted) for cls in possible}) > 1:
+        names = sorted("np." * issubclass(cls, np.generic) + cls.__name__ for cls in possible)
+        cx.fail(f"in Python this could be a `{'` or a `'.join(names)}`; test for `{' | '.join(names)}`")
     return answers.pop()
 
 

@@ -8,6 +8,7 @@ zero on the right side of a branch cut.
 import math
 from typing import Any
 
+from inbounds.frontend import squaring
 from inbounds.language.function import function
 
 Pair = tuple[Any, Any]
@@ -46,12 +47,7 @@ def _scaled_down(x: Any, y: Any, scale: Any, by_reciprocal: bool) -> Pair:
 
 @function
 def integer_power(base: Any, exponent: Any, one: Any) -> Any:
-    result, left = one, abs(exponent)
-    while left > 0:
-        if left & 1:
-            result = result * base
-        base = base * base
-        left >>= 1
+    result = squaring.looped(base, abs(exponent), one)
     return result if exponent >= 0 else 1 / result
 
 

@@ -25,6 +25,7 @@ from inbounds.frontend import (
     promotion,
     small_arrays,
     special_methods,
+    squaring,
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import complex_formulas as formulas
@@ -100,10 +101,7 @@ def _power(cx: Context, base: Any, exponent: Any) -> Any:
     z, w = _promoted(cx, base, exponent)
     count, one = known(exponent), _like(cx, (1, 0), z)
     if isinstance(count, int | float) and abs(count) <= _MAX_UNROLLED_POWER and count == int(count):
-        result = z if count else one
-        for bit in bin(abs(int(count)))[3:]:
-            result = _multiply(cx, result, result)
-            result = _multiply(cx, result, z) if bit == "1" else result
+        result = squaring.unrolled(functools.partial(_multiply, cx), z, abs(int(count))) if count else one
         return result if count >= 0 else _divide(cx, one, result)
     if is_number(exponent) and not numbers.is_float(exponent):
         return inlining.inline_own(cx, formulas.integer_power, [z, exponent, one])

@@ -13,8 +13,10 @@ from inbounds.frontend import control, iteration, numbers, promotion
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import RULES, implements
-from inbounds.frontend.values import Number, python_int
-from inbounds.ir.types import i64, u64
+from inbounds.frontend.values import ListValue, Number, python_int
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Opcode
+from inbounds.ir.types import f32, i64, u32, u64
 
 _EUCLID_STEPS = 94  # More than any two 64-bit numbers take.
 
@@ -56,6 +58,20 @@ def _gcd(cx: Context, *integers: Any) -> Any:
     return python_int(cx.cast(functools.reduce(of_two, map(magnitude, integers)).value, i64))
 
 
+@implements(math.isqrt)
+def _isqrt(cx: Context, n: Any, /) -> Number:
+    """One step of Newton's method from the root in f32 gives the result, or one more."""
+    value = _wide(cx, n)
+    site = cx.site(ir.Failure.ASSERTION, detail="the argument of `math.isqrt` is negative")
+    cx.check(cx.op(Opcode.LE, 0, value), site)
+    square = cx.cast(value, u64)
+    guess = cx.op(Opcode.MAX, cx.cast(cx.op(Opcode.MATH, cx.cast(square, f32), attribute="sqrt"), u64), 1)
+    mean = cx.op(Opcode.SHR, cx.op(Opcode.ADD, guess, cx.op(Opcode.FLOORDIV, square, guess)), 1)
+    root = cx.op(Opcode.MIN, mean, u32.max)
+    is_over = cx.op(Opcode.LT, square, cx.op(Opcode.MUL, root, root))
+    return python_int(cx.cast(cx.cast(cx.op(Opcode.SUB, root, cx.cast(is_over, u64)), u32), i64))
+
+
 def _wide(cx: Context, value: Any) -> Any:
     integer = numbers.integer(cx, value, "each argument")
     return integer if integer.type is u64 else cx.cast(integer, i64)
@@ -71,4 +87,4 @@ def _sorted(cx: Context, iterable: Any, /, *, reverse: Any = False) -> tuple[Any
             a, b = items[k - 1 : k + 1]
             swaps = numbers.condition(cx, compare(cx, kind, b, a))
             items[k - 1 : k + 1] = promotion.choose(cx, swaps, b, a), promotion.choose(cx, swaps, a, b)
-    return tuple(items)
+    return ListValue(items)

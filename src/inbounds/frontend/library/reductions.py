@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import (
-    array_stores,
     arrays,
     attributes,
     calls,
@@ -33,8 +32,6 @@ from inbounds.frontend.values import (
     Complex,
     Number,
     SmallArray,
-    View,
-    describe,
     is_number,
     python_int,
 )
@@ -218,14 +215,6 @@ def _norm(cx: Context, x: Any) -> Any:
         return binary(cx, ast.Mult, item, item)
 
     return RULES[np.sqrt](cx, _total(ast.Add, cx, arrays.combine(cx, square, [x])))
-
-
-@method_of(ARRAYS, "fill")
-def _fill(cx: Context, array: Any, value: Any) -> None:
-    if not isinstance(array, View):
-        cx.fail(f"{describe(array)} is not in memory, so it cannot be filled")
-    numbers.as_complex(cx, value)
-    array_stores.store(cx, array, value)
 
 
 @method_of(ARRAYS, "astype")

@@ -15,6 +15,7 @@ from inbounds.frontend.iteration import Indexed, Iterator
 from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
+    ListValue,
     Ragged,
     RunTimeRange,
     SmallArray,
@@ -64,9 +65,14 @@ def _reversed(cx: Context, items: Any, /) -> Any:
     return items[::-1] if isinstance(items, range) else _tuple(cx, items)[::-1]
 
 
-@implements(tuple, list)
+@implements(tuple)
 def _tuple(cx: Context, items: Any = (), /) -> tuple[Any, ...]:
     return tuple(iteration.unrolled(cx, items))
+
+
+@implements(list)
+def _list(cx: Context, items: Any = (), /) -> ListValue:
+    return ListValue(iteration.unrolled(cx, items))
 
 
 @implements(control.unroll)
@@ -76,10 +82,17 @@ def _unroll(cx: Context, items: Any) -> tuple[Any, ...]:
     return _tuple(cx, items)
 
 
+def _with_constant_items(items: Any) -> Any:
+    return tuple(items) if iteration.is_unrolled(items) else items
+
+
 @implements(zip)
 def _zip(cx: Context, *sequences: Any, strict: Any = False) -> Any:
     if all(map(iteration.is_unrolled, sequences)):
-        return operators.at_compile_time(cx, lambda: tuple(zip(*sequences, strict=strict)))
+        rows = operators.at_compile_time(cx, lambda: tuple(zip(*sequences, strict=strict)))
+        return Iterator(cx.loops(), "a `zip`", iteration.indexed(cx, rows))
+    if all(map(iteration.has_constant_length, sequences)):
+        sequences = tuple(map(_with_constant_items, sequences))
     columns = [iteration.indexed(cx, items) for items in sequences]
     if numbers.constant_integer(cx, strict, "`strict`"):
         for column in columns[1:]:
@@ -87,7 +100,7 @@ def _zip(cx: Context, *sequences: Any, strict: Any = False) -> Any:
     count = functools.reduce(functools.partial(cx.op, Opcode.MIN), (column.count for column in columns))
     most = min((column.most for column in columns if column.most is not None), default=None)
     items = Indexed(count, lambda index: tuple(column.item(index) for column in columns), most)
-    return Iterator(cx.loops(), "a `zip` of run-time length", items)
+    return Iterator(cx.loops(), "a `zip`", items)
 
 
 @implements(enumerate)
@@ -101,11 +114,9 @@ def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
             cx, ast.Add, index if isinstance(index, int) else python_int(index), first
         ), item
 
-    if iteration.is_unrolled(iterable):
-        return tuple(numbered(*pair) for pair in enumerate(iterable))
-    items = iteration.indexed(cx, iterable)
+    items = iteration.indexed(cx, _with_constant_items(iterable))
     pairs = dataclasses.replace(items, item=lambda index: numbered(index, items.item(index)))
-    return Iterator(cx.loops(), "an `enumerate` of run-time length", pairs)
+    return Iterator(cx.loops(), "an `enumerate`", pairs)
 
 
 @implements(map)
@@ -120,6 +131,12 @@ def _ndindex(cx: Context, *shape: Any) -> Any:
     for extent in extents:
         cx.check(cx.op(Opcode.LE, 0, extent), cx.site(ir.Failure.ASSERTION, detail="an extent is negative"))
     return iteration.mapped(cx, iteration.indices(cx, extents), lambda at: tuple(map(python_int, at)))
+
+
+@method_of((Iterator,), "__contains__")
+def _in_iterator(cx: Context, items: Iterator, item: Any) -> Any:
+    equals = functools.partial(operators.compare, cx, ast.Eq, item)
+    return iteration.search(cx, iteration.mapped(cx, items, equals), True)
 
 
 @method_of((range, RunTimeRange), "__contains__")

@@ -10,8 +10,8 @@ from inbounds.frontend import memory, numbers, source, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.rules import RULES, implements
 from inbounds.frontend.specs import MAX_RANK
+from inbounds.frontend.tiles import elementwise, gathers
 from inbounds.frontend.values import Number, View, describe
-from inbounds.ir import nodes as ir
 from inbounds.ir.ops import UNCACHED, Opcode
 from inbounds.ir.types import Pointer, Scalar
 from inbounds.language import memory as language
@@ -63,7 +63,7 @@ def _store_vector(cx: Context, array: Any, index: Any, values: Any, cached: Any 
     cx.emit(Opcode.STORE, [pointer, *stored], attribute=None if cached else UNCACHED)
 
 
-def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Scalar]:
+def _atomic_access(cx: Context, name: str, array: Any, index: Any) -> tuple[View, str, tuple[Any, ...]]:
     view, subject, indices = _accessed(cx, array, index)
     element, floats = view.element, name in _FLOAT_ATOMICS
     if not isinstance(element, Scalar) or not (
@@ -73,19 +73,31 @@ def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Sca
         cx.fail(f"`ib.atomic_{name}` works on {allowed}, not on {element}")
     if view.pointer.type is Pointer.LOCAL:
         cx.fail("a local array belongs to one thread; access it without atomics")
-    return memory.narrow(cx, view, indices, subject).pointer, element
+    return view, subject, indices
 
 
-def _atomic(name: str, cx: Context, array: Any, index: Any, value: Any) -> Number:
-    pointer, element = _cell(cx, name, array, index)
-    return _update(cx, Opcode.ATOMIC, [pointer, numbers.convert(cx, value, element)], name)
+def _write_atomically(cx: Context, code: Opcode, name: str, array: Any, index: Any, *values: Any) -> Any:
+    """An atomic on one element, or on each of those that tiles of indices name."""
+    view, subject, indices = _atomic_access(cx, name, array, index)
+
+    def write(place: View, *values: Any) -> Number | None:
+        assert isinstance(place.element, Scalar)
+        args = [place.pointer, *(numbers.convert(cx, value, place.element) for value in values)]
+        if code is Opcode.ATOMIC_STORE:
+            cx.emit(code, args)
+            return None
+        (old,) = cx.emit(code, args, [place.element], name if code is Opcode.ATOMIC else None)
+        if not cx.is_elementwise:
+            cx.program.scalar_atomics.add(cx.region[-1])
+        return Number(old)
+
+    if elementwise.has_tile(indices):
+        return gathers.Elements(cx, view, indices, subject).for_each(write, *values)
+    return write(memory.narrow(cx, view, indices, subject), *values)
 
 
-def _update(cx: Context, code: Opcode, args: list[ir.Value], name: str | None = None) -> Number:
-    (old,) = cx.emit(code, args, [args[1].type], name)
-    if not cx.is_elementwise:
-        cx.program.scalar_atomics.add(cx.region[-1])
-    return Number(old)
+def _atomic(name: str, cx: Context, array: Any, index: Any, value: Any) -> Any:
+    return _write_atomically(cx, Opcode.ATOMIC, name, array, index, value)
 
 
 for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
@@ -93,22 +105,21 @@ for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
 
 
 @implements(language.atomic_compare_exchange)
-def _compare_exchange(cx: Context, array: Any, index: Any, expected: Any, value: Any) -> Number:
-    pointer, element = _cell(cx, "compare_exchange", array, index)
-    operands = [numbers.convert(cx, operand, element) for operand in (expected, value)]
-    return _update(cx, Opcode.COMPARE_EXCHANGE, [pointer, *operands])
+def _compare_exchange(cx: Context, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    return _write_atomically(cx, Opcode.COMPARE_EXCHANGE, "compare_exchange", array, index, expected, value)
 
 
 @implements(language.atomic_load)
 def _atomic_load(cx: Context, array: Any, index: Any) -> Number:
-    pointer, element = _cell(cx, "load", array, index)
-    return Number(cx.op(Opcode.ATOMIC_LOAD, pointer, type=element))
+    view, subject, indices = _atomic_access(cx, "load", array, index)
+    assert isinstance(view.element, Scalar)
+    pointer = memory.narrow(cx, view, indices, subject).pointer
+    return Number(cx.op(Opcode.ATOMIC_LOAD, pointer, type=view.element))
 
 
 @implements(language.atomic_store)
 def _atomic_store(cx: Context, array: Any, index: Any, value: Any) -> None:
-    pointer, element = _cell(cx, "store", array, index)
-    cx.emit(Opcode.ATOMIC_STORE, [pointer, numbers.convert(cx, value, element)])
+    _write_atomically(cx, Opcode.ATOMIC_STORE, "store", array, index, value)
 
 
 @implements(language.fence)

@@ -17,7 +17,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
 from inbounds.frontend.specs import MAX_SHORT_EXTENT
-from inbounds.frontend.values import Number, SmallArray, View, describe, is_number, is_static, known
+from inbounds.frontend.values import Number, SmallArray, View, describe, is_static, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
@@ -189,6 +189,7 @@ def _refuse_truth(cx: Context, array: SmallArray) -> None:
 
 def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.Value, Any]]:
     """The positions that a subscript may name, each with the condition under which it does."""
+    memory.refuse_advanced_index(cx, key)
     items, shape = (
         key if isinstance(key, tuple) else (key,),
         [*map(memory.int64, small_arrays.current(cx, array).shape)],
@@ -201,8 +202,6 @@ def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.V
         if item is None or isinstance(item, slice):
             options.append([(always, item)])
             continue
-        if is_number(item) and numbers.type_of(item) is boolean:
-            cx.fail("NumPy takes a `bool` in a subscript as a mask; convert it with `int()`")
         axis = sum(each is not None for each in items[:position])
         written = memory.FromEnd(item) if isinstance(item, int) and item < 0 else item
         index = memory.checked_index(cx, written, shape, axis, "the array")
@@ -241,11 +240,6 @@ def _set(cx: Context, array: SmallArray, key: Any, value: Any) -> SmallArray:
             position = int(positions[index])
             changes[position] = small_arrays.select(cx, holds, new, array.cells[position])
     return small_arrays.update(cx, array, changes)
-
-
-@method_of(_SMALL, "fill")
-def _fill(cx: Context, array: SmallArray, value: Any) -> None:
-    _set(cx, array, (), value)
 
 
 def _atomic(function: Any, cx: Context, array: Any, index: Any, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reads a tile or an array at tiles of indices. Each index is checked, unless it is padding."""
+"""Gathers from tiles and arrays, and scatters to arrays. Each index is checked, unless it is padding."""
 
 from __future__ import annotations
 
@@ -7,38 +7,72 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from inbounds.frontend import memory
+from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import branches, padding, registers, shapes, threads
+from inbounds.frontend.tiles import branches, elementwise, padding, registers, shapes, threads
 from inbounds.frontend.tiles.values import LazyTile, Memo
 from inbounds.frontend.values import AnyTile, Number, View, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Shape
-from inbounds.ir.types import Scalar, boolean, i32
+from inbounds.ir.types import Pointer, Scalar, boolean, i32
 
 Read = Callable[[Sequence[ir.Value]], ir.Value]
 
 
-def from_array(cx: Context, view: View, items: Sequence[Any], subject: str) -> AnyTile:
-    """Implements `array[indices]`, where some of the indices are tiles."""
-    if len(items) != len(view.shape) or any(item is None or isinstance(item, slice) for item in items):
-        cx.fail(
-            f"a gather takes a number or a tile for each axis, and `{subject}` is {describe(view)}; "
-            "for whole rows, write `a[rows[:, None], ib.tile.arange(count)]`"
-        )
-    if not isinstance(type := view.element, Scalar):
-        cx.fail(f"a tile holds numbers, not {type}")
-    shape = shapes.broadcast(cx, [item.shape for item in items if isinstance(item, AnyTile)])
-    items = [shapes.of_rank(cx, item, len(shape)) if isinstance(item, AnyTile) else item for item in items]
+class Elements:
+    """The elements of an array that a subscript names, if some of its indices are tiles."""
 
-    def read(at: Sequence[ir.Value]) -> ir.Value:
-        pointer = view.pointer
-        for index, stride in zip(at, view.strides, strict=True):
-            pointer = memory.advance(cx, pointer, index, stride)
-        return cx.op(Opcode.LOAD, pointer, type=type)
+    def __init__(self, cx: Context, view: View, items: Sequence[Any], subject: str) -> None:
+        if len(items) != len(view.shape) or any(item is None or isinstance(item, slice) for item in items):
+            cx.fail(
+                f"a gather or a scatter takes a number or a tile for each axis, and `{subject}` is "
+                f"{describe(view)}; for whole rows, write `a[rows[:, None], ib.tile.arange(count)]`"
+            )
+        if not isinstance(view.element, Scalar):
+            cx.fail(f"a tile holds numbers, not {view.element}")
+        self.cx, self.view, self.type, self.subject = cx, view, view.element, subject
+        self.shape = shapes.broadcast(cx, [item.shape for item in _index_tiles(cx, items)])
+        self.items = [
+            shapes.of_rank(cx, item, len(self.shape)) if isinstance(item, AnyTile) else item for item in items
+        ]
 
-    return _Indices(cx, items, shape, view.shape, subject).gather(read, type)
+    def gather(self) -> AnyTile:
+        cx, view = self.cx, self.view
+
+        def read(at: Sequence[ir.Value]) -> ir.Value:
+            pointer = view.pointer
+            for index, stride in zip(at, view.strides, strict=True):
+                pointer = memory.advance(cx, pointer, index, stride)
+            return cx.op(Opcode.LOAD, pointer, type=self.type)
+
+        return _Indices(cx, self.items, self.shape, view.shape, self.subject).gather(read, self.type)
+
+    def for_each(self, write: Callable[..., Any], *values: Any) -> AnyTile:
+        """Calls `write` with the place and the values of each element that is padding in no operand."""
+        cx, rank = self.cx, len(self.items)
+        if self.view.pointer.type is Pointer.LOCAL:
+            cx.fail("a local array belongs to one thread, so a block cannot scatter to it")
+        for value in values:
+            if not isinstance(value, AnyTile):
+                numbers.require_number(cx, value)
+            elif shapes.broadcast(cx, [value.shape, self.shape]) != self.shape:
+                cx.fail(f"{describe(value)} cannot be scattered to indices of shape {self.shape}")
+        threads.require_uniform(cx)
+
+        def on_element(*operands: Any) -> Any:
+            place = memory.narrow(cx, self.view, operands[:rank], self.subject)
+            return write(place, *operands[rank:]) or 0
+
+        return elementwise.apply(cx, on_element, [*self.items, *values], may_defer=False)
+
+
+def _index_tiles(cx: Context, items: Sequence[Any]) -> list[AnyTile]:
+    tiles = [item for item in items if isinstance(item, AnyTile)]
+    for tile in tiles:
+        if tile.type.is_float or tile.type is boolean:
+            cx.fail(f"indices must be integers, not {describe(tile)}; to mask, use `ib.tile.where`")
+    return tiles
 
 
 def from_tile(cx: Context, tile: AnyTile, items: Sequence[Any], shape: Shape, subject: str) -> Any:
@@ -93,10 +127,7 @@ class _Indices:
         self, cx: Context, items: Sequence[Any], shape: Shape, extents: Sequence[ir.Value], subject: str
     ) -> None:
         self.cx, self.items, self.extents, self.subject = cx, items, extents, subject
-        self.tiles = [item for item in items if isinstance(item, AnyTile)]
-        for tile in self.tiles:
-            if tile.type.is_float or tile.type is boolean:
-                cx.fail(f"indices must be integers, not {describe(tile)}; to mask, use `ib.tile.where`")
+        self.tiles = _index_tiles(cx, items)
         self.layout = layout = registers.common_layout(cx, self.tiles, shape)
         self.columns = [
             registers.broadcast_values(cx, item, layout)

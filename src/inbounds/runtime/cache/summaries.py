@@ -1,7 +1,8 @@
 """What a launch needs to know about a kernel besides its code, and how that is found in the cache.
 
 An index entry, named by the kernel's own source and signature, lists the reads of each earlier compile.
-Repeating one compile's reads gives the key of its summary.
+Repeating one compile's reads gives the key of its summary. If that compile ended by asking for some extents
+of the arguments, the entry lists those instead.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inbounds.checks import host_expressions
+from inbounds.frontend.specs import ExtentsWanted
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import Pointer, f64, u64
 from inbounds.language.function import Function
@@ -80,7 +82,10 @@ def _format(parameter: ir.Parameter) -> str:
 
 
 def find(function: Function, signature: Any) -> tuple[Dependencies, KernelSummary] | None:
-    """Returns the dependencies and summary of a cached compile that is valid for this program, or None."""
+    """Returns the dependencies and summary of a cached compile that is valid for this program, or None.
+
+    Raises `ExtentsWanted` if that compile did.
+    """
     if store.why_unused():
         return None
     dependencies = Dependencies(function, signature)
@@ -89,12 +94,14 @@ def find(function: Function, signature: Any) -> tuple[Dependencies, KernelSummar
         dependencies = Dependencies(function, signature) if position else dependencies
         dependencies.repeat(reads)
         if dependencies.is_complete and (entry := store.load(dependencies.key)):
+            if isinstance(entry.metadata, dict):
+                raise ExtentsWanted(frozenset(map(tuple, entry.metadata["extents"])))
             summary = KernelSummary(*entry.metadata)
             return dependencies, summary._replace(tests=[LaunchTestSummary(*test) for test in summary.tests])
     return None
 
 
-def save(dependencies: Dependencies, summary: KernelSummary) -> None:
+def save(dependencies: Dependencies, summary: KernelSummary | dict[str, Any]) -> None:
     if dependencies.is_complete:
         store.save(dependencies.key, store.CacheEntry(summary))
         index, latest = store.load(dependencies.index_key), [list(step) for step in dependencies.reads]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inbounds.checks import host_expressions
 from inbounds.checks.options import CompileOptions
-from inbounds.frontend.specs import Spec
+from inbounds.frontend.specs import ExtentsWanted, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function
 from inbounds.runtime.backends.cuda.target import PtxTarget
@@ -94,7 +94,13 @@ class AnalysedKernel:
             from inbounds.runtime.compile.passes import Passes
 
         dependencies = Dependencies(self.function, self.signature, cached)
-        passes = Passes(self.function, self.specs, self.geometry, self.options, dependencies)
+        try:
+            passes = Passes(self.function, self.specs, self.geometry, self.options, dependencies)
+        except ExtentsWanted as wanted:
+            if cached:
+                raise StaleCacheError(self) from None
+            summaries.save(dependencies, {"extents": sorted(wanted.axes)})
+            raise
         # Code from this plan would run under the cached launch tests, so they must be the plan's own.
         if cached and (dependencies.key, passes.summary) != (cached.key, self.summary):
             raise StaleCacheError(self)

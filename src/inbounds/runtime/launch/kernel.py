@@ -8,7 +8,7 @@ import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, TypeVar, overload
 
@@ -169,18 +169,22 @@ class Kernel(Picklable, GraphConstant):
                     analysed not in versions and analysed.dependencies.bindings.are_unchanged()
                 ) or analysed.rebind(specs):
                     return analysed
-            try:
-                return self._remember(key, AnalysedKernel(self._function, specs, *key[1:]))
-            except ExtentsWanted as wanted:
-                self._wanted_extents |= wanted.axes
+            if added := self._add_version(key, specs):
+                return added
         return self._analyse(arguments, geometry)
 
-    def _remember(
-        self, key: _Signature, analysed: AnalysedKernel, replaced: AnalysedKernel | None = None
-    ) -> AnalysedKernel:
-        others = [each for each in self._analysed.get(key, ()) if each is not replaced]
-        self._analysed[key] = analysed, *others[: _MAX_VERSIONS - 1]
-        if replaced or len(others) >= _MAX_VERSIONS:  # Fast paths would keep the dropped version alive.
+    def _add_version(
+        self, key: _Signature, specs: Mapping[str, Spec], stale: AnalysedKernel | None = None
+    ) -> AnalysedKernel | None:
+        """Analyses the kernel. Returns None if it wants more extents, which later signatures then have."""
+        others = [each for each in self._analysed.get(key, ()) if each is not stale]
+        try:
+            analysed = AnalysedKernel(self._function, specs, *key[1:], skip_cache=stale is not None)
+            self._analysed[key] = analysed, *others[: _MAX_VERSIONS - 1]
+        except ExtentsWanted as wanted:
+            self._wanted_extents |= wanted.axes
+            analysed, self._analysed[key] = None, tuple(others)
+        if stale or len(others) >= _MAX_VERSIONS:  # Fast paths would keep the dropped version alive.
             for _, cache in list(self._fast_path_caches.values()):
                 cache.clear()
         return analysed
@@ -192,10 +196,7 @@ class Kernel(Picklable, GraphConstant):
         except StaleCacheError as stale:
             (old,) = stale.args
         with analysing:
-            key = tuple(old.specs.values()), old.geometry, old.options
-            self._remember(
-                key, AnalysedKernel(self._function, old.specs, *key[1:], skip_cache=True), replaced=old
-            )
+            self._add_version((tuple(old.specs.values()), old.geometry, old.options), old.specs, old)
         return work()
 
     def _state(self) -> dict[str, Any]:
