@@ -6,22 +6,30 @@ from pathlib import Path
 
 import pytest
 from compile_time import quick_compiles  # noqa: F401
+from gpus import GPU, IS_VULKAN, VULKAN
 
 import inbounds as ib
 
 pytest.register_assert_rewrite("harness")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") is None or ib.cuda_available():
-        return
+def _needs(device, what, required_by):
+    """Skips the test if a device cannot be used, or fails it if a variable requires that device."""
     try:
-        ib.device("cuda")
+        ib.device(device)
+        return
     except ib.DeviceUnavailableError as error:
         reason = str(error).splitlines()[0]
-    if ib.settings.require_cuda:
-        pytest.fail(f"INBOUNDS_REQUIRE_CUDA is set, but {reason}", pytrace=False)
-    pytest.skip(f"needs an NVIDIA GPU: {reason}")
+    if required_by:
+        pytest.fail(f"{required_by} is set, but {reason}", pytrace=False)
+    pytest.skip(f"needs {what}: {reason}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        _needs("cuda", "an NVIDIA GPU", ib.settings.require_cuda and "INBOUNDS_REQUIRE_CUDA")
+    if item.get_closest_marker("vulkan"):
+        _needs(VULKAN, "a Vulkan device", IS_VULKAN and "INBOUNDS_TEST_GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,7 +49,9 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def quick_collections():
     """The compiled kernels of earlier files stay alive, and each full collection would visit all their IR."""
-    if not ib.cuda_available():  # A frozen cycle is never freed, and could hold a GPU's memory.
+    if not (
+        IS_VULKAN or ib.cuda_available()
+    ):  # A frozen cycle is never freed, and could hold a GPU's memory.
         gc.collect()
         gc.freeze()
 
@@ -57,22 +67,19 @@ def corpus():
     return Path(folder)
 
 
-CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
-
-
-@pytest.fixture(params=["cpu", CUDA])
+@pytest.fixture(params=["cpu", GPU])
 def device(request):
     return request.param
 
 
-@pytest.fixture(params=["interpreter", "cpu", CUDA])
+@pytest.fixture(params=["interpreter", "cpu", GPU])
 def backend(request):
     from harness import BACKENDS
 
     return BACKENDS[request.param]
 
 
-@pytest.fixture(params=["interpreter", "cpu", "cpu-reversed", CUDA])
+@pytest.fixture(params=["interpreter", "cpu", "cpu-reversed", GPU])
 def block_backend(request):
     """For kernels whose threads cooperate, where the order in which they run could matter."""
     from harness import BACKENDS
@@ -84,7 +91,7 @@ def block_backend(request):
 def no_fault_is_left_behind(request):
     """A GPU fault that a test did not collect fails that test, instead of the next one."""
     yield
-    if request.node.get_closest_marker("gpu"):
+    if request.node.get_closest_marker("gpu") or request.node.get_closest_marker("vulkan"):
         ib.synchronize()
 
 

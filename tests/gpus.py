@@ -1,9 +1,10 @@
-"""The kinds of GPU that we support, for compiling without one.
+"""The GPU that the tests run on, and the kinds of GPU that we support, for compiling without one.
 
 The limits are from the table of compute capabilities in the CUDA C++ Programming Guide.
 """
 
 import contextlib
+import os
 import re
 from unittest import mock
 
@@ -12,6 +13,14 @@ import pytest
 import inbounds as ib
 from inbounds.runtime.backends.cuda import driver
 from inbounds.runtime.backends.cuda.target import PtxTarget
+
+GPU_NAME = os.environ.get("INBOUNDS_TEST_GPU") or "cuda"
+"""The device of every test that is parametrised over devices, besides the CPU."""
+IS_VULKAN = GPU_NAME.startswith("vulkan")
+VULKAN = GPU_NAME if IS_VULKAN else "vulkan"
+any_gpu = pytest.mark.vulkan if IS_VULKAN else pytest.mark.gpu
+"""Marks a test that runs on GPU_NAME, whichever back end has it."""
+GPU = pytest.param(GPU_NAME, marks=any_gpu)
 
 
 def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):

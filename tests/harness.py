@@ -10,15 +10,17 @@ import re
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
+from gpus import VULKAN
 from numpy.lib.array_utils import byte_bounds
 
 import inbounds as ib
 from inbounds.runtime.launch.execution import HostCall
 from inbounds.runtime.launch.partitions import Partition
+from inbounds.runtime.memory.buffers import describe
 
 GUARD_SIZE = 256
 GUARD_BYTE = 0x5A
@@ -77,6 +79,7 @@ BACKENDS = {
         Backend("cpu", "cpu", 1 << 33),
         Backend("cpu-reversed", "cpu", 1 << 33, {"reverse_threads": True}),
         Backend("cuda", "cuda", 1 << 23),
+        Backend(VULKAN, VULKAN, 1 << 23),
     )
 }
 
@@ -134,7 +137,7 @@ class Arena:
             return view
         if argument.flags.c_contiguous and argument.flags.writeable:
             return self.buffer[offset : offset + argument.nbytes].view(argument.dtype).reshape(argument.shape)
-        return ForeignArray(self.buffer, offset, argument)
+        return gpu_view(self.buffer, offset, argument)
 
     def collect(self):
         after = self.buffer.numpy()
@@ -147,6 +150,15 @@ class Arena:
         for (low, high), owner in self.owners.items():
             if owner.flags.writeable:
                 ctypes.memmove(low, after.ctypes.data + self.starts[low, high], high - low)
+
+
+def gpu_view(buffer, offset, like):
+    """A GPU's memory of `buffer` from `offset` on, with the layout and the write permission of `like`."""
+    if buffer.device.startswith("cuda"):
+        return ForeignArray(buffer, offset, like)
+    whole = describe(buffer)  # No other library has Vulkan's arrays, so the runtime's description stands in.
+    layout = {"shape": like.shape, "strides": like.strides, "dtype": like.dtype}
+    return replace(whole, address=whole.address + offset, readonly=not like.flags.writeable, **layout)
 
 
 class ForeignArray:

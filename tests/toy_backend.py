@@ -154,8 +154,8 @@ class ToyBackend(Backend):
             raise ib.DeviceUnavailableError(f"there is no toy:{ordinal}")
         return self.only
 
-    def devices(self):
-        return [self.only]
+    def count(self):
+        return 1
 
     def devices_in_use(self):
         return [self.only] if self.only.busy else []

@@ -4,7 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
+from gpus import (
+    GPU,
+    cpu_work_leaves_cuda_alone,  # noqa: F401
+)
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib
@@ -15,7 +18,7 @@ from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.png.decoder import PngDecoder
 
 
-@pytest.fixture(params=["cpu", "gpu-config-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "gpu-config-on-cpu", GPU])
 def any_config(request, monkeypatch):
     """Like `device`, but also runs the GPU's kernels on the CPU. That is slow: keep the images small."""
     if request.param == "gpu-config-on-cpu":

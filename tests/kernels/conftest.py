@@ -1,10 +1,13 @@
 import importlib
 
 import pytest
-from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
+from gpus import (
+    GPU,
+    cpu_work_leaves_cuda_alone,  # noqa: F401
+)
 
 
-@pytest.fixture(params=["cpu", "cpu-tiles", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cpu-tiles", GPU])
 def library_device(request, monkeypatch):
     """A device. With `cpu-tiles`, the CPU runs the kernels that are made for a GPU."""
     if request.param == "cpu-tiles":

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from gpus import GPU
 from harness import assert_same, out_of_bounds
 
 import inbounds as ib
@@ -13,9 +14,7 @@ import inbounds as ib
 PADDING = 1  # It is in the middle of the data, so that it would be noticed.
 
 # Kernels with many collectives compile slowly for the CPU, which gets these from the differential tests.
-not_on_cpu = pytest.mark.parametrize(
-    "backend", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+not_on_cpu = pytest.mark.parametrize("backend", ["interpreter", GPU], indirect=True)
 
 
 @ib.kernel

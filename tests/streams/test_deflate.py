@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+from gpus import GPU
 from streams.fuzz import mutate
 from streams.inputs import KINDS, assert_decompresses, originals, raw_outcomes, results
 from streams.peers.deflate import STRATEGIES, WBITS, compress, flushed, libdeflate, named_gzip, seeds
@@ -68,7 +69,7 @@ def test_segments_of_a_long_stream(any_config, short_segments, monkeypatch):
         assert min(claimed[:3]) > 2 and claimed[3] == 0
 
 
-@pytest.mark.parametrize("target", ["gpu-config-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("target", ["gpu-config-on-cpu", GPU])
 def test_both_decoders_give_the_same_prefix_cause_and_offset(target, short_segments, monkeypatch):
     draw, long = random.Random(4), compress(KINDS[2](np.random.default_rng(4), 70_000), "zlib", memory=2)
     streams = [mutate(draw, seeds_) for seeds_, n in ((seeds("zlib"), 600), ([long], 12)) for _ in range(n)]

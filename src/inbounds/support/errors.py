@@ -98,7 +98,7 @@ class DeviceUnavailableError(Error):
 
 
 class DeviceError(Error):
-    """The CUDA driver reported a failure."""
+    """A GPU's driver reported a failure."""
 
     __module__ = "inbounds"
 

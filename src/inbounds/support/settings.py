@@ -63,6 +63,7 @@ _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "reverse_threads": (_flag, False),
     "sync": (_flag, False),
     "trace": (_flag, False),
+    "vulkan_validation": (_flag, False),
 }
 
 # Callbacks that run after each change of a setting, so that cached decisions can be dropped.
@@ -106,6 +107,7 @@ class Settings:
     reverse_threads: bool
     sync: bool
     trace: bool
+    vulkan_validation: bool
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         object.__setattr__(self, "_problems", {})

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from gpus import GPU
 from harness import DELAY, copy_late, fill_late
 
 import inbounds as ib
@@ -19,7 +20,7 @@ def arrays(device):
     return a, b, c
 
 
-on_the_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
+on_the_gpu = pytest.mark.parametrize("device", [GPU])
 
 
 def test_a_stream_runs_its_work_in_order(device, arrays):

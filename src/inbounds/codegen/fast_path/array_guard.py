@@ -175,9 +175,9 @@ class _ArrayReader:
         self.put_number(first, array.address)
         low, high = self.axes(array, expected, f.binary("add", first, 1))
         with f.when(f.compare("ne", high, 0)):
-            for predicate, a, b in ("sgt", array.start, 0), ("sge", low, array.start), ("ult", low, high):
+            for predicate, a, b in ("ne", array.start, 0), ("sge", low, array.start), ("slt", low, high):
                 self.require(predicate, a, b)
-            self.require("ule", high, array.end)
+            self.require("sle", high, array.end)
         for position, edge in enumerate((low, high)):
             f.store(edge, f.offset(f.offset(self.spans, n, "[2 x i64]"), position, "i64"))
         self.update(self.total, "add", f.binary("mul", f.binary("sub", high, low), expected["is_held"]))

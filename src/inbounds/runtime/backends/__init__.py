@@ -2,9 +2,11 @@
 
 from inbounds.runtime.backends.cpu.device import HOST, CpuBackend
 from inbounds.runtime.backends.cuda.backend import CudaBackend
+from inbounds.runtime.backends.vulkan.backend import VulkanBackend
 from inbounds.runtime.device import registry
 
 __all__ = ["HOST"]
 
 registry.register(CpuBackend())
 registry.register(CudaBackend())
+registry.register(VulkanBackend())

@@ -31,7 +31,8 @@ from inbounds.support.tracing import timed
 
 # The code generators load now, so that `confirm_source` covers them too.
 for _backend in registry.BACKENDS.values():
-    importlib.import_module(_backend.code_generator)
+    if _backend.code_generator:
+        importlib.import_module(_backend.code_generator)
 store.confirm_source()
 
 
@@ -89,11 +90,12 @@ class Passes:
             if parameter.role is ir.Role.DATA and position not in self.summary.written and assumes
         )
 
-    def _dump(self, program: ir.Program, **texts: str) -> None:
+    def _dump(self, program: ir.Program, **texts: str | bytes) -> None:
         if settings.dump:
             folder = Path(settings.dump)
             texts = {"ir": render(self.plan.program), "placed.ir": render(program), **texts}
-            digest = hashlib.sha256("".join(texts.values()).encode()).hexdigest()[:8]
+            files = {key: text.encode() if isinstance(text, str) else text for key, text in texts.items()}
+            digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
             folder.mkdir(parents=True, exist_ok=True)
-            for suffix, text in texts.items():
-                (folder / f"{program.name}-{digest}.{suffix}").write_text(text)
+            for suffix, data in files.items():
+                (folder / f"{program.name}-{digest}.{suffix}").write_bytes(data)

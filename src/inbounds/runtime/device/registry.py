@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from inbounds.runtime.device import scope
 from inbounds.runtime.device.buffer import Buffer
 from inbounds.runtime.device.features import DeviceInfo
 from inbounds.runtime.device.interface import Device
+from inbounds.support.errors import DeviceUnavailableError
 
 
 class Backend(ABC):
@@ -17,8 +19,8 @@ class Backend(ABC):
 
     name: str
     """The prefix of the devices' names, such as "cuda"."""
-    code_generator: str
-    """The module of `inbounds.codegen` that the back end's target uses. It is loaded with the compiler."""
+    code_generator: str | None = None
+    """The module of `inbounds.codegen` to load with the compiler, unless the target loads its own."""
     host_device: Device | None = None
     """The CPU back end's only device. Every other back end is an accelerator, whose devices have numbers."""
     dlpack_types: tuple[int, ...] = ()
@@ -31,8 +33,16 @@ class Backend(ABC):
         """Returns the device with this number. Raises DeviceUnavailableError, with the fix, if unusable."""
 
     @abstractmethod
-    def devices(self) -> Sequence[Device]:
-        """Returns every usable device. This may load the driver."""
+    def count(self) -> int:
+        """Returns the number of devices, whether or not they are usable. This may load the driver."""
+
+    def devices(self) -> list[Device]:
+        """Returns every usable device."""
+        found = []
+        for ordinal in range(self.count()):
+            with contextlib.suppress(DeviceUnavailableError):
+                found.append(self.device(ordinal))
+        return found
 
     @abstractmethod
     def devices_in_use(self) -> Sequence[Device]:
@@ -100,5 +110,5 @@ def device_info(device: object) -> DeviceInfo:
 
 
 def devices() -> list[DeviceInfo]:
-    """Describes the CPU and each GPU that can be used. Listing them initialises CUDA."""
+    """Describes the CPU and each GPU that can be used. Listing them initialises CUDA and Vulkan."""
     return [each.info for backend in BACKENDS.values() for each in backend.devices()]

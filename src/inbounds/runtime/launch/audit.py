@@ -48,7 +48,7 @@ def verify_launch(code: Specialisation, arguments: Arguments, domain: Sequence[i
         if program.parameters[array.position].role not in (ir.Role.DATA, ir.Role.DESCRIPTORS):
             raise fail(f"`{array.name}` is not in the word of an address")
         for low, high in array.spans().tolist():
-            if low < high and low <= 0:
+            if low < high and low <= 0 and (high > 0 or code.device.features.host_memory):
                 raise fail(f"`{array.name}` has no memory")
             if low < high and not code.device.is_mapped(low, high):
                 raise fail(f"`{array.name}` reaches outside the memory that is mapped on {code.device.name}")

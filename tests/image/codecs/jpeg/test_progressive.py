@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from gpus import GPU
 from image import jpegs
 from image.jpegs import assert_as_libjpeg, libjpeg, pillow
 from image.samples import assert_close, host, picture
@@ -25,7 +26,7 @@ SCRIPTS = (
 )
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", GPU])
 def gpu_config(request, monkeypatch):
     monkeypatch.setattr(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG)
     return request.param

@@ -135,7 +135,8 @@ class CpuBackend(Backend):
     def device(self, ordinal: int) -> Device:
         return HOST
 
-    def devices(self) -> Sequence[Device]:
-        return (HOST,)
+    def count(self) -> int:
+        return 1
 
-    devices_in_use = devices
+    def devices_in_use(self) -> Sequence[Device]:
+        return (HOST,)

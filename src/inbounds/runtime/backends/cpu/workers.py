@@ -14,7 +14,6 @@ from inbounds.runtime.backends.cpu import worker_code
 MAX_HELPERS = 1023
 
 _WORD = ctypes.c_int64
-_allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", ctypes.pythonapi))
 
 
 class WorkerPool:
@@ -30,7 +29,7 @@ class WorkerPool:
     def _allocate(self) -> None:
         words = pool.FIRST_HELPER + pool.HELPER_WORDS * MAX_HELPERS
         # This memory is never freed, because helpers read it until the process is gone.
-        self.address = _allocate_zeros(words, 8)
+        self.address = locks.allocate_zeros(words, 8)
         self.state = (_WORD * words).from_address(self.address)
         self.state[pool.NEVER_FREE], self.state[pool.SPINS] = locks.new_held_lock(), self.spins
         self.lock = threading.RLock()  # A signal handler may launch meanwhile.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -15,7 +14,6 @@ from inbounds.runtime.backends.cuda.device import (
     current_gpu,
     gpu,
 )
-from inbounds.runtime.device.interface import Device
 from inbounds.runtime.device.registry import Backend
 from inbounds.support.errors import DeviceUnavailableError
 from inbounds.support.settings import settings
@@ -31,13 +29,11 @@ class CudaBackend(Backend):
     pinned_bytes = staticmethod(pinned.locked_bytes)
     describe_foreign_array = staticmethod(foreign_arrays.describe)
 
-    def devices(self) -> list[Device]:
-        found: list[Device] = []
-        with contextlib.suppress(DeviceUnavailableError):
-            for ordinal in range(driver.call("cuDeviceGetCount")):
-                with contextlib.suppress(DeviceUnavailableError):
-                    found.append(gpu(ordinal))
-        return found
+    def count(self) -> int:
+        try:
+            return int(driver.call("cuDeviceGetCount"))
+        except DeviceUnavailableError:
+            return 0
 
     def is_preferred(self) -> bool:
         return settings.require_cuda or cuda_available()

@@ -40,7 +40,7 @@ from inbounds.runtime.memory.device_array import DeviceArray
 from inbounds.runtime.memory.ragged import Pack, RaggedItems
 from inbounds.support import float_mode
 
-_ANYWHERE = ", ".join(map(str, spans.ANYWHERE))
+_ANYWHERE = f"{-spans.I64_MAX}, {spans.I64_MAX}"  # A device's own addresses may be negative.
 _TENSOR_METHODS = "is_neg", "storage_offset", "untyped_storage"
 _function_of, _flags_of = (
     ctypes.PYFUNCTYPE(result, ctypes.py_object)((f"PyCFunction_Get{name}", ctypes.pythonapi))
