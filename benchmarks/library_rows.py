@@ -14,7 +14,7 @@ from measure import command_line, is_wanted, median_seconds, report
 import inbounds as ib
 
 TURNS, DEPTH = 5, 10
-HOT_TURNS, HOT_SECONDS = 21, 0.006  # Tensor cores take the card to its power limit, where its clock swings.
+HOT_TURNS, HOT_SECONDS = 15, 0.006  # Tensor cores take the card to its power limit, where its clock swings.
 
 Work = Callable[[], Any]
 """It queues a job, and gives its result or a tuple of them."""

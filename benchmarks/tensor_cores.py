@@ -114,9 +114,8 @@ def attention(width: int, causal: bool) -> Race:
 
 @in_each_form("attention backward")
 def attention_backward(width: int, causal: bool) -> Race:
-    dq, dk, dv, dout, out, *inputs = heads(8, width)
-    logsumexp, workspace = normal(*out.shape[:3], dtype=torch.float32), kernels.Workspace()
-    kernels.attention(out, *inputs, causal, logsumexp=logsumexp)
+    (dq, dk, dv, dout, *inputs), workspace = heads(7, width), kernels.Workspace()
+    out, logsumexp, *_ = torch.ops.aten._scaled_dot_product_flash_attention(*inputs, 0.0, causal)
 
     def ours():
         kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, *inputs, causal, workspace=workspace)

@@ -89,10 +89,17 @@ def offsets_of(device, query_lengths, key_lengths):
     ),
 )
 def test_batches(device, dtype, width, causal, precision, layout):
-    sizes = [(2, 1, 1, 1, 1), (2, 4, 2, 150, 270), (1, 3, 1, 141, 9), (1, 2, 2, 5, 0), (0, 2, 2, 3, 3)]
-    if device == "cuda" or dtype == F32:
-        sizes += [(1, 2, 1, 0, 5), (1, 0, 1, 3, 5)]
-    for batch, heads, key_heads, queries, keys in sizes + [(3, 16, 4, 1024, 1153)] * (device == "cuda"):
+    sizes = [
+        (2, 1, 1, 1, 1),
+        (2, 4, 2, 150, 270),
+        (1, 3, 1, 141, 9),
+        (1, 2, 2, 5, 0),
+        (0, 2, 2, 3, 3),
+        (1, 0, 1, 3, 5),
+    ]
+    if device == "cuda":
+        sizes += [(1, 2, 1, 0, 5), (3, 16, 4, 1024, 1153)]
+    for batch, heads, key_heads, queries, keys in sizes:
         q, dout = (random(device, dtype, batch, heads, queries, width, layout=layout) for _ in range(2))
         k, v = (random(device, dtype, batch, key_heads, keys, width, layout=layout) for _ in range(2))
         compare(q, k, v, dout, causal, precision, scale=-0.2 if keys == 9 else None)

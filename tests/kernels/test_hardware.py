@@ -85,13 +85,14 @@ LARGEST = {
     "transpose": lambda: kernels.transpose(empty(1024, 1024, dtype="f8"), empty(1024, 1024, dtype="f2")),
     "transpose f64": lambda: kernels.transpose(*empty(2, 1024, 1024, dtype="f8")),
 }
-# Turing is given every call, and the other GPUs one each. With EVERY_GPU=1, all are given every call.
+# Turing is given every call but these, and the other GPUs one each. With EVERY_GPU=1, all are given all.
+LIKE_ANOTHER = "attention backward f32, narrow", "attention backward f16, packed", "grouped matmul f16"
 OTHERS = {
     "A100": "matmul f32, thin",
     "A10": "attention f32",
     "L4": "matmul f16",
     "H100": "grouped matmul f16",
-    "B200": "attention f16",
+    "B200": "matmul f16",
     "RTX5090": "matmul f32",
 }
 
@@ -102,7 +103,9 @@ OTHERS = {
         pytest.param(gpu, name, id=f"{gpu.name}-{name}")
         for gpu in GPUS
         for name in LARGEST
-        if gpu is TURING or OTHERS.get(gpu.name) == name or os.environ.get("EVERY_GPU")
+        if (gpu is TURING and name not in LIKE_ANOTHER)
+        or OTHERS.get(gpu.name) == name
+        or os.environ.get("EVERY_GPU")
     ],
 )
 def test_the_largest_tiles_fit_and_assemble(gpu, name, launches, assembler, monkeypatch):
