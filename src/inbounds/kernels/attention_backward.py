@@ -74,7 +74,7 @@ def attention_backward(
 def _delta(delta: Any, dout: ib.Array, out: ib.Array, width: ib.Const) -> None:
     (*head, i), shape = delta.index, (*delta.tile_shape, width)
     slopes, results = (
-        ib.tiles(each[head] if each.ndim == 4 else each[:, head[0]], shape)[i, 0] for each in (dout, out)
+        ib.tiles(each[*head] if each.ndim == 4 else each[:, head[0]], shape)[i, 0] for each in (dout, out)
     )
     delta.store((ib.f32(slopes) * ib.f32(results)).sum(axis=1))
 
