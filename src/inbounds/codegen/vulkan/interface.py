@@ -61,7 +61,10 @@ class DeviceProperties:
     """maxComputeWorkGroupInvocations, or maxComputeWorkGroupSize[0] if less. Workgroups have one axis."""
 
     subgroup_size: int = 0
-    """32 if pipelines can require full subgroups of 32, with ballots and shuffles. 0 emulates warps."""
+    """32 if pipelines can require full subgroups of 32, with ballots, shuffles and arithmetic.
+
+    Warps are emulated if this is 0, or if the device lacks maximal reconvergence.
+    """
     maximal_reconvergence: bool = False  # VK_KHR_shader_maximal_reconvergence
     explicit_layout: bool = False
     """VK_KHR_workgroup_memory_explicit_layout, with its 8-bit and 16-bit access."""
@@ -74,6 +77,8 @@ class DeviceProperties:
     f64: bool = False
     # The float widths, of 32 and 64, that have each of these float controls.
     preserves_denormals: tuple[int, ...] = ()  # shaderDenormPreserveFloat*
+    keeps_denormals: tuple[int, ...] = ()
+    """The widths at which a driver without that control is known to keep them. Others use software."""
     preserves_specials: tuple[int, ...] = ()  # shaderSignedZeroInfNanPreserveFloat*
     rounds_to_even: tuple[int, ...] = ()  # shaderRoundingModeRTEFloat*
     fuses: tuple[int, ...] = ()
