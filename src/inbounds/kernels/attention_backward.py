@@ -146,7 +146,7 @@ def _add_key_gradients(
         n, following = max(min(following, end - 1), 0), following + 1  # The clamp proves the index.
         scores = ib.matmul(keys, query.T, precision=precision)
         dshares = ib.matmul(values, slope.T, precision=precision)
-        shares = math.exp2(scores * (scale * LOG2_E) - ib.f32(shifts[n]) * LOG2_E)
+        shares: Any = math.exp2(scores * (scale * LOG2_E) - ib.f32(shifts[n]) * LOG2_E)
         if diagonal is not None and n * step < diagonal + rows - 1:
             first_seeing = ib.i32(diagonal - n * step) + ib.tile.arange(rows)[:, None]
             shares = ib.tile.where(ib.tile.arange(step) >= first_seeing, shares, 0.0)

@@ -122,7 +122,9 @@ def _matrix(array: Any, batch: tuple[Any, ...]) -> Any:
 @ib.function
 def _scaled(total: Any, scales: tuple[Any, ...], batch: tuple[Any, ...], top: int, j: int) -> Any:
     """Scales the tile of a product that starts at row `top`, and is at place `j` along that row."""
-    return _times(_times(total, *scales[0], batch, 0, top), *scales[1], batch, 1, j * total.shape[1])
+    (a_scale, a_kind), (b_scale, b_kind) = scales
+    by_rows = _times(total, a_scale, a_kind, batch, 0, top)
+    return _times(by_rows, b_scale, b_kind, batch, 1, j * total.shape[1])
 
 
 @ib.function
