@@ -4,6 +4,7 @@ It names the kernels that ran. The tests check results; this only checks that so
 """
 
 import argparse
+import functools
 import io
 import itertools
 import os
@@ -223,16 +224,21 @@ def library(device):
         kernels.cross_entropy_backward(z, mean, rstd, x, labels)
 
 
-def tensor_cores(device):
-    def made(*shape, dtype="f2"):
-        return ib.to_device(np.ones(shape, dtype), device)
+def ones(device, *shape, dtype="f2"):
+    return ib.to_device(np.ones(shape, dtype), device)
 
+
+def tensor_cores(device):
+    made = functools.partial(ones, device)
     for (m, k, n), dtype in ((70, 333, 99), "f2"), ((70, 200, 96), "f4"), ((1800, 328, 1848), "f2"):
         kernels.matmul(made(m, n, dtype=dtype), made(m, k, dtype=dtype), made(k, n, dtype=dtype), "tf32")
     kernels.matmul(*(made(70, 70, dtype="f4") for _ in range(3)))
     for width, causal in (64, False), (128, True):
         kernels.attention(*(made(1, 2, 300, width) for _ in range(4)), causal)
 
+
+def language_models(device):
+    made = functools.partial(ones, device)
     offsets = ib.to_device(np.int32([0, 5, 5, 170, 290]), device)
     packed = {"query_offsets": offsets, "key_offsets": offsets}
     for shape, key_shape, statistics, options in (
@@ -264,6 +270,7 @@ PARTS = {
             recoding,
             library,
             tensor_cores,
+            language_models,
         )
     },
     "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),

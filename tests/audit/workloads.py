@@ -67,6 +67,7 @@ def library():
         for device in hardware.CPU, _HOPPER:  # The first has the least shared memory of any GPU.
             patch.setattr(hardware, "CPU", device)
             _call_library()
+        sanitised.language_models("cpu")
     return list(found)
 
 
