@@ -8,7 +8,7 @@ CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes || echo no)
 EXTRAS := $(if $(filter yes,$(CUDA)),cuda)
 needs = $(addprefix $(VENV)/.installed-,$(1) $(EXTRAS))
 
-.PHONY: help demo setup test test-oldest lint format docs release
+.PHONY: help demo setup test test-oldest test-vulkan lint format docs release
 .NOTPARALLEL:
 
 help:
@@ -16,6 +16,7 @@ help:
 	@echo "make setup   install inbounds and its development tools in $(VENV)"
 	@echo "make test    run the tests on all cores; ARGS='-k name' goes to pytest"
 	@echo "make test-oldest  run them with the oldest libraries admitted; TORCH=no saves 3 GB of downloads"
+	@echo "make test-vulkan  run every test that takes a device on your Vulkan GPU; DEVICE=vulkan:1 names another"
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make format  format the code, sort its imports and write docs/cli.md"
 	@echo "make docs    build the site in build/site"
@@ -28,6 +29,11 @@ setup: $(call needs,dev)
 
 test: setup
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+DEVICE ?= vulkan
+
+test-vulkan: setup
+	INBOUNDS_TEST_GPU=$(DEVICE) $(BIN)/pytest -m vulkan -n auto --dist worksteal $(ARGS)
 
 # The libraries that users need are pinned at their lower bounds. The tools of the tests are the newest that fit.
 OLDEST := build/oldest

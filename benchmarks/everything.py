@@ -36,6 +36,7 @@ SCRIPTS = [
     "library",
     "tensor_cores",
     "launch",
+    "vulkan",
 ]
 HERE = Path(__file__).parent
 

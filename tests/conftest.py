@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 from compile_time import quick_compiles  # noqa: F401
-from gpus import GPU, IS_VULKAN, VULKAN
+from gpus import GPU, IS_VULKAN, VULKAN, why_not_on_vulkan
+from spirv_tools import shaders_are_valid  # noqa: F401
 
 import inbounds as ib
 
@@ -30,6 +31,8 @@ def pytest_runtest_setup(item):
         _needs("cuda", "an NVIDIA GPU", ib.settings.require_cuda and "INBOUNDS_REQUIRE_CUDA")
     if item.get_closest_marker("vulkan"):
         _needs(VULKAN, "a Vulkan device", IS_VULKAN and "INBOUNDS_TEST_GPU")
+        if reason := why_not_on_vulkan(item.nodeid):
+            pytest.skip(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,9 +52,8 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def quick_collections():
     """The compiled kernels of earlier files stay alive, and each full collection would visit all their IR."""
-    if not (
-        IS_VULKAN or ib.cuda_available()
-    ):  # A frozen cycle is never freed, and could hold a GPU's memory.
+    # A frozen cycle is never freed, and could hold a GPU's memory.
+    if not (IS_VULKAN or ib.cuda_available()):
         gc.collect()
         gc.freeze()
 

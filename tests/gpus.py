@@ -13,6 +13,7 @@ import pytest
 import inbounds as ib
 from inbounds.runtime.backends.cuda import driver
 from inbounds.runtime.backends.cuda.target import PtxTarget
+from inbounds.runtime.device import registry
 
 GPU_NAME = os.environ.get("INBOUNDS_TEST_GPU") or "cuda"
 """The device of every test that is parametrised over devices, besides the CPU."""
@@ -21,6 +22,40 @@ VULKAN = GPU_NAME if IS_VULKAN else "vulkan"
 any_gpu = pytest.mark.vulkan if IS_VULKAN else pytest.mark.gpu
 """Marks a test that runs on GPU_NAME, whichever back end has it."""
 GPU = pytest.param(GPU_NAME, marks=any_gpu)
+
+_SHARE_DEVICE_MEMORY = (
+    "kernels/test_attention.py",
+    "kernels/test_matmul.py",
+    "kernels/test_sort.py::test_tensors_with_strides",
+    "image/pixels/test_tensor.py::test_it_goes_to_torch",
+    "language/test_complex.py::test_arrays_of_our_own_and_of_torch",
+    "language/test_fp8.py::test_arrays_pass_to_and_from_torch",
+    "plugins/test_jax.py",
+    "plugins/test_loader",
+    "plugins/test_torch",
+    "runtime/graphs/test_graphs.py::test_a_resized_tensor",
+    "runtime/launch/test_arguments.py::test_anything_with_dlpack",
+    "runtime/memory/test_other_libraries.py",
+    "runtime/memory/test_owners.py",
+    "runtime/memory/test_tensor_versions.py",
+    "runtime/tuning/test_tuning.py::test_memory_that_a_resized_tensor",
+    "runtime/tuning/test_tuning.py::test_what_another_library_does",
+)
+_RUN_STREAMS_SIDE_BY_SIDE = (
+    "runtime/device/test_streams.py::test_two_readers_do_not_wait",
+    "runtime/device/test_streams.py::test_stream_blocks_nest",
+)
+
+
+def why_not_on_vulkan(test):
+    """Gives the reason why a test, named by its node's id, cannot run on the Vulkan device, or None."""
+    name = test.removeprefix("tests/")
+    if name.startswith(_SHARE_DEVICE_MEMORY):
+        return "no other library has arrays on a Vulkan device"
+    if name.startswith(_RUN_STREAMS_SIDE_BY_SIDE):
+        physical = registry.resolve(VULKAN).physical
+        return "needs several queues" if physical.queue_counts[physical.compute_family] < 3 else None
+    return None
 
 
 def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):

@@ -55,8 +55,11 @@ def _module(name):
     return importlib.import_module(f"inbounds.{name}")
 
 
-def library():
-    """Nothing is compiled or run, since no launch of the library depends on the results of another."""
+def library(devices=(hardware.CPU, _HOPPER)):
+    """The CPU's forms, and those of GPUs with these limits. `hardware.CPU` has the smallest CUDA GPU's.
+
+    Nothing is compiled or run, since no launch of the library depends on the results of another.
+    """
     found = {}
     with _collecting(found) as patch, ib.settings.override(interpret=True):
         patch.setattr(execution.HostCall, "run", lambda call: None)
@@ -64,7 +67,7 @@ def library():
         for name, verb in ("scan", "scan"), ("sort", "sort"), ("histogram", "count"):
             module = _module(f"kernels.{name}")
             patch.setattr(module, f"{verb}_by_parts", getattr(module, f"{verb}_by_tiles"))
-        for device in hardware.CPU, _HOPPER:  # The first has the least shared memory of any GPU.
+        for device in devices:
             patch.setattr(hardware, "CPU", device)
             _call_library()
         sanitised.language_models("cpu")

@@ -56,9 +56,11 @@ def no_gpu(monkeypatch):
     real_device, cpu = ib.device, ib.devices()[0]
 
     def device(name):
-        if name.startswith("cuda"):
+        if name.startswith("vulkan"):
+            raise ib.DeviceUnavailableError("Vulkan is not available: install its loader")
+        if name.startswith("cuda") or (name == "auto" and ib.settings.require_cuda):
             raise ib.DeviceUnavailableError("CUDA is not available: install a driver")
-        return real_device(name)
+        return real_device("cpu" if name == "auto" else name)
 
     monkeypatch.setattr(ib, "device", device)
     monkeypatch.setattr(ib, "devices", lambda: [cpu])

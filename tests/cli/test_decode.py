@@ -148,7 +148,7 @@ def test_bad_files_do_not_lose_the_good_ones(cli, image):
         ("a.jph b.jph -o out.png", "give a folder and --format png"),
         ("a.jph -o out.png -f npy", "does not match"),
         ("a.jph --output= -f npy", "empty"),
-        ("a.jph -o out.png --device tpu", "auto, cpu, cuda or cuda:N"),
+        ("a.jph -o out.png --device tpu", "auto, cpu, cuda[:N] or vulkan[:N]"),
         ("a.jph -o b.jph -f png", "cannot make the folder b.jph"),
         ("b.jph a.jph in/a.j2c -o out -f png", "a.jph and in/a.j2c would both be written to out/a.png"),
         ("a.jph a.jph -o out -f png", "would both be written"),

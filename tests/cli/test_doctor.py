@@ -19,7 +19,8 @@ def test_it_lists_versions_and_tries_every_device(cli):
 def test_no_gpu_is_a_failure_only_if_one_is_required(cli, no_gpu):
     result = cli("doctor")
     assert result.status == 0
-    assert "install a driver" in result.out
+    assert "install a driver" in result.out and "install its loader" in result.out
+    assert "means cpu" in result.out
     with ib.settings.override(require_cuda=True):
         result = cli("doctor")
     assert result.status == 1
@@ -33,7 +34,7 @@ def test_a_missing_package_comes_with_the_command_that_installs_it(cli, monkeypa
         return "1.0"
 
     monkeypatch.setattr(importlib.metadata, "version", version)
-    assert 'cuda-bindings  not installed; for a GPU, run `pip install ".[cuda]"`' in cli("doctor").out
+    assert 'cuda-bindings  not installed; for CUDA, run `pip install ".[cuda]"`' in cli("doctor").out
 
 
 def test_a_device_that_fails(cli, no_gpu, monkeypatch):

@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
-from harness import GUARD_BYTE, ForeignArray
+from harness import GUARD_BYTE, gpu_view
 
 import inbounds as ib
 
@@ -188,7 +188,7 @@ class Launch:
             self.buffer.write(self.initial)
             return self.arguments, self.buffer.read
         copy = ib.to_device(np.frombuffer(self.initial, np.uint8), device)
-        arguments = self._arguments(lambda w: ForeignArray(copy, w.offset, w.of(self.buffer.bytes)))
+        arguments = self._arguments(lambda w: gpu_view(copy, w.offset, w.of(self.buffer.bytes)))
         return arguments, lambda: copy.numpy().tobytes()
 
     def guards(self, contents):

@@ -154,7 +154,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=math.inf, help="no program starts after this time")
     parser.add_argument("--per-program", type=int, default=120, help="the most distinct launches of one")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--device", default="cpu", help="cpu, cuda, or interpreter to run nothing natively")
+    parser.add_argument("--device", default="cpu", help="a device, or interpreter to run nothing natively")
     parser.add_argument("--family", choices=FAMILIES, help="by default, all")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--failures", type=Path, default=Path("build/differential"), help="where they go")

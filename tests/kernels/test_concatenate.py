@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 
 import inbounds as ib
 from inbounds.kernels import concatenate
@@ -40,11 +41,11 @@ def test_an_item_that_does_not_fit_is_a_fault(length, excess):
         concatenate(np.zeros(length, np.uint8), [b"a", bytes(40)], np.array([0, length - 40 + excess]))
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_the_fallback_may_move_an_unaligned_destination():
     out, item = np.zeros(65, np.uint8)[1:], np.arange(64, dtype=np.uint8)
     with ib.settings.override(host_fallback=True):
-        concatenate(out, [item], ib.to_device(np.array([0]), "cuda"))
+        concatenate(out, [item], ib.to_device(np.array([0]), GPU_NAME))
     assert np.array_equal(out, item)
 
 

@@ -91,7 +91,7 @@ def test_trace_prints_a_tree(device, capsys):
     assert capsys.readouterr().err == ""
     with ib.settings.override(trace=True):
         work(device)
-    gpu = r", [\d.]+ ms on the GPU" if device == "cuda" else ""
+    gpu = r", [\d.]+ ms on the GPU" if device != "cpu" else ""
     names = re.findall(rf"^inbounds: ( *\w+): [\d.]+ ms{gpu}$", capsys.readouterr().err, re.MULTILINE)
     assert names == ["outer", *["  inner", "    fill_late"] * 3, "  copy"]
 

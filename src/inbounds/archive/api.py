@@ -49,7 +49,7 @@ def transcode(
 
     :param source: A folder, a file or several files.
     :param destination: A folder, or the name of the output of one file.
-    :param device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
+    :param device: a name such as "cpu", "cuda" or "vulkan:1", or "auto" for the GPU if there is one.
     :param step: Makes JPEG files lossy, with this fraction of the samples' range as the quantiser's step.
     :param force: Makes every output afresh, replaces what is there, and removes stale outputs.
     :param verify: Compares each output's samples and metadata with its source's before it is written.

@@ -18,6 +18,11 @@ def runs_warps(device: str) -> bool:
     return features_of(device).hardware_warps
 
 
+def chained_blocks(device: str, wanted: int) -> int:
+    """Return how many blocks may share work in which each waits for the one before it."""
+    return wanted if features_of(device).blocks_may_wait else 1
+
+
 def block_threads(device: str) -> int:
     """Return a block size for a simple kernel: one thread, whose loop vectorises, unless warps are real."""
     return WIDE_BLOCK_THREADS if features_of(device).hardware_warps else 1

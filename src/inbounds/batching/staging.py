@@ -38,7 +38,7 @@ class BufferLayout:
 
 def staging_buffer(size: int, device: str) -> ib.Array:
     """Allocate host memory for an upload to this device. It is pinned unless the device reads it in place."""
-    return ib.empty(size, np.uint8) if features_of(device).host_memory else ib.pinned(size, np.uint8)
+    return (ib.empty if features_of(device).host_memory else ib.pinned)(size, np.uint8, device)
 
 
 def staged_in_place(
@@ -157,6 +157,6 @@ class Uploader:
         """Return a host array that has a device array's values once the stream has reached this point."""
         if self.host_memory:
             return array
-        self._staged.append(copy := ib.pinned(array.shape, array.dtype))
+        self._staged.append(copy := ib.pinned(array.shape, array.dtype, self.device))
         ib.copy(copy, array, wait=False)
         return copy

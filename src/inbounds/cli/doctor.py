@@ -1,6 +1,7 @@
 """The `inbounds doctor` command."""
 
 import importlib.metadata
+import itertools
 import math
 import platform
 from collections.abc import Iterator
@@ -38,15 +39,28 @@ def doctor() -> None:
             healthy = False
         else:
             row("", "ok: ran a kernel, and caught an access out of bounds", "green")
-    try:
-        ib.device("cuda")
-    except ib.DeviceUnavailableError as error:
-        row("cuda", str(error), "yellow")
-        if ib.settings.require_cuda:
+    for name, reason in _unavailable():
+        row(name, reason, "yellow")
+        if name == "cuda" and ib.settings.require_cuda:
             row("", "failed: INBOUNDS_REQUIRE_CUDA is set", "red")
             healthy = False
     if not healthy:
         raise typer.Exit(1)
+    row("auto", f"means {ib.device('auto')}")
+
+
+def _unavailable() -> Iterator[tuple[str, str]]:
+    """Yield each back end that has no device, and each device that cannot be used, with the reason."""
+    for backend in ("cuda", "vulkan"):
+        for number in itertools.count():
+            try:
+                ib.device(f"{backend}:{number}")
+            except ib.DeviceUnavailableError as error:
+                if not number:
+                    yield backend, str(error)
+                elif not str(error).startswith("there is no"):
+                    yield f"{backend}:{number}", str(error)
+                break
 
 
 def _versions() -> Iterator[tuple[str, str]]:
@@ -56,7 +70,10 @@ def _versions() -> Iterator[tuple[str, str]]:
         try:
             yield package, importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
-            yield package, 'not installed; for a GPU, run `pip install ".[cuda]"` in the inbounds checkout'
+            yield (
+                package,
+                'not installed; for CUDA, run `pip install ".[cuda]"` in the inbounds checkout',
+            )
 
 
 def _describe(device: ib.DeviceInfo) -> str:

@@ -109,7 +109,7 @@ class Cluster:
 
 
 def worker_device(name: str = "auto") -> str:
-    """Return a name as `ib.device` does, but "auto" or "cuda" means a GPU that no other local worker has."""
+    """Return a name as `ib.device` does, but one without a number means a GPU that no local worker has."""
     device = ib.device(name)
     backend, _, number = device.partition(":")
     if not number or ":" in str(name):  # Only an accelerator's devices have numbers.

@@ -34,7 +34,7 @@ def test_the_registry_finds_the_device_by_its_prefix():
     assert ib.devices()[-1].name == "toy:0" != ib.device("auto")
     with pytest.raises(ib.DeviceUnavailableError):
         ib.device("toy:1")
-    with pytest.raises(ValueError, match=r'"cuda:N", "toy" or "toy:N"'):
+    with pytest.raises(ValueError, match=r'"vulkan:N", "toy" or "toy:N"'):
         ib.device("toys")
 
 

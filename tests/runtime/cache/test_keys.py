@@ -347,4 +347,4 @@ def test_many_threads_compile_once(load, device):
 
     with ib.settings.override(cache=False), ib.profile() as profile, ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
-    assert {(row.name, row.calls) for row in profile.rows} >= {("front end", 1), ("LLVM", 1)}
+    assert {(row.name, row.calls) for row in profile.rows} >= {("front end", 1), ("lowering", 1)}

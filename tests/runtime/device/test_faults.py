@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 from harness import DELAY, cuda_torch, delay, fill_late, out_of_bounds
 
 import inbounds as ib
@@ -82,18 +83,18 @@ def test_a_cpu_launch_raises_at_once():
 
 COLLECTORS = {
     "synchronize": lambda stream, a: ib.synchronize(),
-    "device": lambda stream, a: ib.synchronize("cuda"),
+    "device": lambda stream, a: ib.synchronize(GPU_NAME),
     "stream": lambda stream, a: stream.synchronize(),
-    "event": lambda stream, a: ib.Event().record().synchronize(),
+    "event": lambda stream, a: ib.Event(GPU_NAME).record().synchronize(),
     "numpy": lambda stream, a: a.numpy(),
     "copy": lambda stream, a: ib.copy(np.zeros(4, np.int32), a),
 }
 
 
-@pytest.mark.gpu
+@any_gpu
 @pytest.mark.parametrize("collector", COLLECTORS)
 def test_every_wait_collects_a_fault(collector):
-    a, stream = ib.zeros(4, np.int32, "cuda"), ib.Stream()
+    a, stream = ib.zeros(4, np.int32, GPU_NAME), ib.Stream(GPU_NAME)
     with stream:
         poke.forall(1)(a, 9, DELAY)
         with out_of_bounds("a[k + delay(trips)]", 9, (4,)):
@@ -101,27 +102,27 @@ def test_every_wait_collects_a_fault(collector):
         COLLECTORS[collector](stream, a)
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_reading_an_array_back_collects_the_fault_of_the_stream_that_wrote_it():
-    a, stream = ib.zeros(4, np.int32, "cuda"), ib.Stream()
+    a, stream = ib.zeros(4, np.int32, GPU_NAME), ib.Stream(GPU_NAME)
     with stream:
         poke.forall(1)(a, 9, DELAY)
     with out_of_bounds("a[k + delay(trips)]", 9, (4,)):
         a.numpy()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_a_later_launch_collects_a_fault():
-    a = ib.zeros(4, np.int32, "cuda")
+    a = ib.zeros(4, np.int32, GPU_NAME)
     poke.forall(1)(a, 9, 0)
     with out_of_bounds("a[k + delay(trips)]", 9, (4,)):
         for _ in range(100_000):
             poke.forall(1)(a, 0, 0)
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_a_stream_keeps_only_its_first_fault():
-    a = ib.zeros(4, np.int32, "cuda")
+    a = ib.zeros(4, np.int32, GPU_NAME)
     poke.forall(1)(a, 5, 4 * DELAY)
     poke.forall(1)(a[:2], 6, 0)
     with out_of_bounds("a[k + delay(trips)]", 5, (4,)):
@@ -129,9 +130,9 @@ def test_a_stream_keeps_only_its_first_fault():
     ib.synchronize()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_each_stream_has_its_own_fault():
-    jobs = [(ib.Stream(), ib.zeros(4, np.int32, "cuda"), k) for k in (5, 0, 6)]
+    jobs = [(ib.Stream(GPU_NAME), ib.zeros(4, np.int32, GPU_NAME), k) for k in (5, 0, 6)]
     for stream, a, k in jobs:
         with stream:
             poke.forall(1)(a, k, DELAY // 8)
@@ -141,14 +142,14 @@ def test_each_stream_has_its_own_fault():
             stream.synchronize()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_a_fault_outlives_its_kernel_and_its_stream():
     @ib.kernel
     def doomed(a):
         a[4 + delay(DELAY)] = 1
 
-    with ib.Stream():
-        doomed.forall(1)(ib.zeros(4, np.int32, "cuda"))
+    with ib.Stream(GPU_NAME):
+        doomed.forall(1)(ib.zeros(4, np.int32, GPU_NAME))
     del doomed
     with out_of_bounds("a[4 + delay(DELAY)]", 4, (4,)):
         ib.synchronize()

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 from harness import BACKENDS, DELAY, copy_late, cuda_torch, fill_late, out_of_bounds, wait_for_python
 
 import inbounds as ib
@@ -196,13 +197,13 @@ def test_await_leaves_the_event_loop_running():
     assert flags[2] == 1
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_a_cancelled_await_keeps_its_arrays_and_its_fault():
     """Trap 43."""
-    out = ib.zeros(32, np.int32, "cuda")
+    out = ib.zeros(32, np.int32, GPU_NAME)
 
     async def main():
-        queued, source = threading.Event(), ib.to_device(np.full(32, 7, np.int32), "cuda")
+        queued, source = threading.Event(), ib.to_device(np.full(32, 7, np.int32), GPU_NAME)
         op = ib.join(copy_late.forall(32).op(out, source, 8 * DELAY), bump.forall(33).op(out, 0))
         task = asyncio.ensure_future(op.then(lambda _: queued.set()))
         del op, source
@@ -210,7 +211,7 @@ def test_a_cancelled_await_keeps_its_arrays_and_its_fault():
             await asyncio.sleep(0.001)
         assert task.cancel()
 
-    with ib.Stream():
+    with ib.Stream(GPU_NAME):
         with out_of_bounds("a[ib.global_id()]", 32, (32,)):
             bump.forall(33).op(out, 0).sync()
         asyncio.run(main())

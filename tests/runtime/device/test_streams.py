@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from gpus import GPU
+from gpus import GPU, GPU_NAME, IS_VULKAN
 from harness import DELAY, copy_late, fill_late
 
 import inbounds as ib
@@ -58,7 +58,7 @@ def test_a_read_on_another_stream_waits_for_the_write(device, arrays):
 @on_the_gpu
 def test_a_write_on_another_stream_waits_for_the_read(arrays):
     a, b, _ = arrays
-    first, second = ib.Stream(), ib.Stream()
+    first, second = ib.Stream(GPU_NAME), ib.Stream(GPU_NAME)
     with first:
         copy_late.forall(32)(b, a, DELAY)
     with second:
@@ -70,10 +70,10 @@ def test_a_write_on_another_stream_waits_for_the_read(arrays):
 @on_the_gpu
 def test_two_readers_do_not_wait_for_each_other(arrays):
     a, b, c = arrays
-    slow, fast = ib.Stream(), ib.Stream()
+    slow, fast = ib.Stream(GPU_NAME), ib.Stream(GPU_NAME)
     with slow:
         copy_late.forall(32)(b, a, 4 * DELAY)
-    late = ib.Event().record(slow)
+    late = ib.Event(GPU_NAME).record(slow)
     with fast:
         copy_late.forall(32)(c, a, 0)
     fast.synchronize()
@@ -82,11 +82,11 @@ def test_two_readers_do_not_wait_for_each_other(arrays):
 
 @on_the_gpu
 def test_launching_allocating_and_dropping_do_not_wait(arrays):
-    ib.zeros(32, np.int32, "cuda")
+    ib.zeros(32, np.int32, GPU_NAME)
     fill_late.forall(32)(arrays[0], 1, 4 * DELAY)
-    done = ib.Event().record()
+    done = ib.Event(GPU_NAME).record()
     for _ in range(5):
-        ib.zeros(32, np.int32, "cuda")
+        ib.zeros(32, np.int32, GPU_NAME)
     assert not done.done()
     done.synchronize()
     assert done.done()
@@ -95,10 +95,10 @@ def test_launching_allocating_and_dropping_do_not_wait(arrays):
 @on_the_gpu
 @pytest.mark.parametrize("by_event", [True, False], ids=["event", "stream"])
 def test_wait_orders_unrelated_work(arrays, by_event):
-    first, second = ib.Stream(), ib.Stream()
+    first, second = ib.Stream(GPU_NAME), ib.Stream(GPU_NAME)
     with first:
         fill_late.forall(32)(arrays[0], 1, DELAY)
-    done = ib.Event().record(first)
+    done = ib.Event(GPU_NAME).record(first)
     second.wait(done if by_event else first)
     with second:
         fill_late.forall(32)(arrays[1], 1, 0)
@@ -108,31 +108,31 @@ def test_wait_orders_unrelated_work(arrays, by_event):
 
 @on_the_gpu
 def test_stream_blocks_nest(arrays):
-    outer, inner = ib.Stream(), ib.Stream()
-    assert outer.handle != inner.handle
+    outer, inner = ib.Stream(GPU_NAME), ib.Stream(GPU_NAME)
+    assert IS_VULKAN or outer.handle != inner.handle
     with outer:
         with inner:
             fill_late.forall(32)(arrays[0], 1, 0)
         fill_late.forall(32)(arrays[1], 1, 4 * DELAY)
     inner.synchronize()
-    assert not ib.Event().record(outer).done()
+    assert not ib.Event(GPU_NAME).record(outer).done()
 
 
 @on_the_gpu
 def test_an_array_dropped_in_flight_is_not_recycled_early(arrays):
-    out, source = arrays[0], ib.to_device(np.full(32, 7, np.int32), "cuda")
-    stream = ib.Stream()
+    out, source = arrays[0], ib.to_device(np.full(32, 7, np.int32), GPU_NAME)
+    stream = ib.Stream(GPU_NAME)
     with stream:
         copy_late.forall(32)(out, source, DELAY)
     del source
-    for other in [ib.empty(32, np.int32, "cuda") for _ in range(8)]:
+    for other in [ib.empty(32, np.int32, GPU_NAME) for _ in range(8)]:
         fill_late.forall(32)(other, -1, 0)
     assert (out.numpy() == 7).all()
 
 
 @on_the_gpu
 def test_a_stream_dropped_in_flight_finishes_its_work(arrays):
-    with ib.Stream():
+    with ib.Stream(GPU_NAME):
         fill_late.forall(32)(arrays[0], 1, DELAY)
     assert (arrays[0].numpy() == 1).all()
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 from harness import DELAY, copy_late, cuda_torch, out_of_bounds, run_script
 
 import inbounds as ib
@@ -86,7 +87,7 @@ def test_copies_lists_and_kernels_without_arrays_are_recorded(device):
     def check(n):
         assert n < 5
 
-    host = ib.pinned if device == "cuda" else ib.empty
+    host = ib.empty if device == "cpu" else ib.pinned
     given, result = host(4, np.int32), host(4, np.int32)
     x, y, z = (ib.zeros(4, np.int32, device) for _ in range(3))
     with ib.graph(device) as g:
@@ -171,20 +172,20 @@ def test_misuse_is_named(device, a):
         g.launches[0].update(step=1)
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_what_a_gpus_graph_cannot_hold_is_refused():
     @ib.kernel
     def talk(a):
         print(a[0])
 
-    host, there = np.zeros(4, np.int32), ib.zeros(4, np.int32, "cuda")
+    host, there = np.zeros(4, np.int32), ib.zeros(4, np.int32, GPU_NAME)
     for work, message in [
-        (lambda: bump.forall(4)(host), "for cuda:0, but the arrays of `bump` are on cpu"),
+        (lambda: bump.forall(4)(host), f"for {ib.device(GPU_NAME)}, but the arrays of `bump` are on cpu"),
         (lambda: ib.copy(there, host), r"ib\.pinned"),
         (lambda: ib.copy(there[1:], there[:-1]), "overlap"),
         (lambda: talk.forall(1)(there), "prints"),
     ]:
-        with pytest.raises(ib.CaptureError, match=message), ib.graph("cuda"):
+        with pytest.raises(ib.CaptureError, match=message), ib.graph(GPU_NAME):
             work()
 
 
@@ -366,10 +367,10 @@ def general(monkeypatch):
     return taken
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_only_a_streams_first_replay_of_each_version_takes_the_general_path(general):
-    a, stream = ib.zeros(4, np.int32, "cuda"), ib.Stream("cuda")
-    with ib.graph("cuda") as g:
+    a, stream = ib.zeros(4, np.int32, GPU_NAME), ib.Stream(GPU_NAME)
+    with ib.graph(GPU_NAME) as g:
         bump.forall(4)(a, 1)
     replay = g.launch()
     for step in (10, 100):
@@ -379,11 +380,11 @@ def test_only_a_streams_first_replay_of_each_version_takes_the_general_path(gene
     assert (len(general), a.numpy().tolist()) == (4, [66] * 4)
 
 
-@pytest.mark.gpu
+@any_gpu
 @pytest.mark.parametrize("setting", [{"sync": True}, {"graph_replay": False}, {"trace": True}], ids=str)
 def test_a_setting_ends_the_fast_path_of_a_replay(general, setting):
-    a = ib.zeros(4, np.int32, "cuda")
-    with ib.graph("cuda") as g:
+    a = ib.zeros(4, np.int32, GPU_NAME)
+    with ib.graph(GPU_NAME) as g:
         bump.forall(4)(a)
     g.launch().sync()
     with ib.settings.override(**setting):

@@ -6,7 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ForeignArray
+from gpus import GPU_NAME, any_gpu
+from harness import gpu_view
 from numpy.lib.stride_tricks import as_strided
 
 import inbounds as ib
@@ -92,8 +93,8 @@ def test_a_misaligned_array_is_refused(device, offset, stride):
     buffer = ib.zeros(64, np.uint8, device)
     host = buffer if device == "cpu" else np.zeros(64, np.uint8)
     source = np.ndarray(4, np.int32, host, offset, (stride,))
-    if device == "cuda":
-        source = ForeignArray(buffer, offset, source)
+    if device != "cpu":
+        source = gpu_view(buffer, offset, source)
     out = ib.zeros(4, np.int32, device)
     with pytest.raises(ib.LaunchError, match=r"(?s)`source`.*align"):
         add.forall(4)(out, source, 1)
@@ -257,10 +258,10 @@ def test_dlpack_says_what_is_read_only():
         add.forall(3)(OnlyDLPack(read_only(np.zeros(3))), np.zeros(3), 1)
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_all_arrays_must_be_on_one_device():
-    out = ib.zeros(4, np.float64, "cuda")
-    with pytest.raises(ib.LaunchError, match=r"(?s)cuda:0.*cpu|cpu.*cuda:0"):
+    out = ib.zeros(4, np.float64, GPU_NAME)
+    with pytest.raises(ib.LaunchError, match=f"(?s){out.device}.*cpu|cpu.*{out.device}"):
         add.forall(4)(out, np.zeros(4), 1)
     with pytest.raises(ib.LaunchError, match="device"):
         clear.forall(2)([out, np.zeros(4)])

@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 from harness import DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
 
 import inbounds as ib
@@ -258,13 +259,13 @@ def test_a_fast_path_keeps_no_argument():
     assert watch() is None
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_a_fault_names_its_launch_among_thousands(general):
     @ib.kernel
     def poke(a, where):
         a[where[0]] = 1
 
-    a, good, bad = (ib.to_device(np.array([n], np.int32), "cuda") for n in (0, 0, 5))
+    a, good, bad = (ib.to_device(np.array([n], np.int32), GPU_NAME) for n in (0, 0, 5))
     with out_of_bounds("a[where[0]]", 5, (1,)) as caught:
         for _ in range(1000):
             poke.forall(1)(a, good)
@@ -278,10 +279,10 @@ def test_a_fault_names_its_launch_among_thousands(general):
     assert len(general) <= 3
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_our_arrays_are_ordered_between_streams(general):
-    a, b = (ib.zeros(32, np.int32, "cuda") for _ in range(2))
-    first, second = ib.Stream(), ib.Stream()
+    a, b = (ib.zeros(32, np.int32, GPU_NAME) for _ in range(2))
+    first, second = ib.Stream(GPU_NAME), ib.Stream(GPU_NAME)
     for value in range(1, 5):
         general.clear()
         with first:

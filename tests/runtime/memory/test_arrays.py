@@ -4,6 +4,7 @@ import gc
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 from harness import DELAY, copy_late, fill_late
 
 import inbounds as ib
@@ -24,7 +25,7 @@ VIEWS = {
 
 
 def address(a):
-    return a.ctypes.data if isinstance(a, np.ndarray) else a.__cuda_array_interface__["data"][0]
+    return a.ctypes.data if isinstance(a, np.ndarray) else a._address
 
 
 @pytest.mark.parametrize("shape", [(), 0, 7, (3, 0), (2, 3, 5)], ids=str)
@@ -180,7 +181,8 @@ def test_a_block_can_have_all_the_shared_memory_that_the_device_reports(device):
     info, out = ib.device_info(device), ib.zeros(32, np.uint8, device)
     through_the_last_byte[1, 32](out, info.shared_memory_per_block)
     assert out.numpy().tolist() == list(range(32))[::-1]
-    assert 64 << 10 <= info.shared_memory_per_block <= info.shared_memory_per_multiprocessor
+    least = 24 << 10 if device.startswith("vulkan") else 64 << 10
+    assert least <= info.shared_memory_per_block <= info.shared_memory_per_multiprocessor
     assert info.multiprocessors >= 1 and info.threads_per_multiprocessor in (1024, 1536, 2048)
 
 
@@ -191,19 +193,19 @@ def test_a_gpus_name():
         ib.device("cuda:99")
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_an_upload_is_done_with_its_source_when_it_returns():
-    busy, source = ib.empty(1, np.int32, "cuda"), np.arange(1 << 18)
+    busy, source = ib.empty(1, np.int32, GPU_NAME), np.arange(1 << 18)
     fill_late.forall(1)(busy, 1, DELAY)
-    uploaded = ib.to_device(source, "cuda")
+    uploaded = ib.to_device(source, GPU_NAME)
     source[:] = 0
     assert (uploaded.numpy() == np.arange(1 << 18)).all()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_pinned_copies_are_only_queued():
     up, down = ib.pinned(64, np.int32), ib.pinned(64, np.int32)
-    a, b = ib.empty(64, np.int32, "cuda"), ib.empty(64, np.int32, "cuda")
+    a, b = ib.empty(64, np.int32, GPU_NAME), ib.empty(64, np.int32, GPU_NAME)
     assert isinstance(up, np.ndarray)
     up[:], down[:] = np.arange(64), -1
     ib.copy(a, up, wait=False)
@@ -214,9 +216,9 @@ def test_pinned_copies_are_only_queued():
     assert (down == np.arange(64)).all()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_pinned_memory_is_not_recycled_under_a_queued_copy():
-    a, staging = ib.empty(64, np.int32, "cuda"), ib.pinned(64, np.int32)
+    a, staging = ib.empty(64, np.int32, GPU_NAME), ib.pinned(64, np.int32)
     staging[:] = 5
     fill_late.forall(64)(a, 1, DELAY)
     ib.copy(a, staging, wait=False)
@@ -225,24 +227,24 @@ def test_pinned_memory_is_not_recycled_under_a_queued_copy():
     assert (a.numpy() == 5).all()
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_dropped_arrays_are_recycled():
-    memory = ib.device_info("cuda").memory
+    memory = ib.device_info(GPU_NAME).memory
     size = 1 << 28
     for _ in range(2 * memory // size):
-        a = ib.empty(size, np.uint8, "cuda")
+        a = ib.empty(size, np.uint8, GPU_NAME)
         fill_late.forall(1)(a[-1:], 9, 0)
     assert a[-1:].numpy()[0] == 9
     ib.release_memory()
     assert a[-1:].numpy()[0] == 9
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_running_out_of_memory_is_survived():
     with pytest.raises(MemoryError) as caught:
-        ib.empty(1 << 44, np.uint8, "cuda")
+        ib.empty(1 << 44, np.uint8, GPU_NAME)
     assert isinstance(caught.value, ib.Error)
-    assert not ib.zeros(16, np.uint8, "cuda").numpy().any()
+    assert not ib.zeros(16, np.uint8, GPU_NAME).numpy().any()
 
 
 def test_array_info_describes_a_view_on_any_device(device):
@@ -257,12 +259,12 @@ def test_array_info_describes_a_view_on_any_device(device):
         ib.array_info("abc")
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_memory_usage_follows_the_arrays():
     gc.collect()
-    before, size = ib.memory_usage(), 64 << 20
-    arrays = ib.empty(size, np.uint8, "cuda"), ib.pinned(1 << 20, np.uint8)
-    during = ib.memory_usage()
+    before, size = ib.memory_usage(GPU_NAME), 64 << 20
+    arrays = ib.empty(size, np.uint8, GPU_NAME), ib.pinned(1 << 20, np.uint8)
+    during = ib.memory_usage(GPU_NAME)
     assert before.used + size <= during.used <= during.reserved and during.pinned >= 1 << 20
     del arrays
-    assert ib.memory_usage().used <= during.used - size
+    assert ib.memory_usage(GPU_NAME).used <= during.used - size

@@ -70,8 +70,8 @@ def test_more_than_2_to_the_31_threads(device, large, form):
             a[i] += i % 251
 
     # A GPU fills the whole array. A CPU has the time only for the end of half of it.
-    count = SIZE if device == "cuda" else 2**31 + 1024
-    first = 0 if device == "cuda" else 2**31 - 1024
+    count = SIZE if device != "cpu" else 2**31 + 1024
+    first = 0 if device != "cpu" else 2**31 - 1024
     (kernel.forall(count) if form == "forall" else kernel[count // 1024, 1024])(large, first)
     for start in (first, 2**31 - 512, count - 1024):
         piece = ib.to_device(large[start : start + 1024], "cpu")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpus import GPU_NAME, any_gpu
 
 import inbounds as ib
 from inbounds.runtime.memory import copies
@@ -227,10 +228,10 @@ def test_if_all_fail_the_first_error_is_raised(device):
     assert (stack.numpy().tolist(), top.numpy().tolist()) == ([0, 1], [0])
 
 
-@pytest.mark.gpu
+@any_gpu
 def test_an_earlier_fault_is_not_blamed_on_a_candidate(tried):
-    out, a = counting("cuda"), counting("cuda")
-    push.forall(1)(counting("cuda", 2), counting("cuda", 1), "fault")
+    out, a = counting(GPU_NAME), counting(GPU_NAME)
+    push.forall(1)(counting(GPU_NAME, 2), counting(GPU_NAME, 1), "fault")
     with pytest.raises(ib.BoundsError, match="stack"):
         make_add()(out, a)
     assert not tried

@@ -128,7 +128,7 @@ class PackedImages:
         channels = int(shapes[0, 2])
 
         host_memory, threads = features_of(device).host_memory, block_threads(device)
-        self._host_table = (ib.empty if host_memory else ib.pinned)((3, len(members)), np.int64)
+        self._host_table = (ib.empty if host_memory else ib.pinned)((3, len(members)), np.int64, device)
         self._host_table[0], self._host_table[1], self._host_table[2] = indices, starts, _ALL_IN_RANGE
         table = ib.to_device(self._host_table, device)
         self.samples = ib.empty(size, f"u{group.itemsize}", device)

@@ -130,7 +130,7 @@ def read_and_upload(read: Read, device: str) -> tuple[Streams, EarlyUploads | No
         return read.result(), None
     if not _RUN_BYTES < (total := int(lengths.sum())) <= MAX_HELD_BYTES:
         return read.result(), None
-    buffer, ends = ib.pinned(round_up(total, WORD_BYTES), np.uint8), lengths.cumsum()
+    buffer, ends = ib.pinned(round_up(total, WORD_BYTES), np.uint8, device), lengths.cumsum()
     starts, count = ends - lengths, ceil_div(total, _RUN_BYTES)
     runs = _runs(starts, [total * number // count for number in range(count)])
 

@@ -16,7 +16,7 @@ class DeviceFeatures:
     """The device's arrays are the host's: NumPy reads them in place, and no staging or copy is needed."""
 
     hardware_warps: bool = False
-    """Threads run side by side in warps. Without this, serial kernels that vectorise are the faster ones."""
+    """A block's threads run side by side. Without this, serial kernels that vectorise are the faster ones."""
 
     warp_size: int = 32
     """The number of lanes in a warp, whether the hardware has warps or the back end emulates them."""

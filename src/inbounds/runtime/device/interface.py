@@ -53,6 +53,9 @@ class Device(ABC):
     dlpack_device: tuple[int, int]
     """DLPack's device type code and number for the device's memory."""
 
+    has_own_addresses = False
+    """Its arrays may have the addresses of other memory on the host or another device, or negative ones."""
+
     fast_path: FastPathWriter | None = None
     """The back end's part of the launch fast path. Without one, every launch takes the general path."""
     torch_queue: Callable[[Any], Queue] | None = None

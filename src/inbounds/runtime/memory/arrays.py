@@ -10,7 +10,7 @@ import numpy as np
 from inbounds.runtime.device import registry, scope, streams
 from inbounds.runtime.device import strides as layout
 from inbounds.runtime.device.allocation import Allocation
-from inbounds.runtime.device.interface import ALIGNMENT, Queue
+from inbounds.runtime.device.interface import ALIGNMENT, Device, Queue
 from inbounds.runtime.device.strides import Shape
 from inbounds.runtime.memory.buffers import describe
 from inbounds.runtime.memory.device_array import DeviceArray, numpy_dtype
@@ -71,17 +71,28 @@ def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
     return new_array(scope.current_queue(registry.resolve(device)), shape, dtype, zeroed=True)
 
 
-def pinned(shape: Any, dtype: Any) -> Any:
-    """Returns a NumPy array in page-locked memory, with unspecified contents. It needs a GPU."""
+def _pinning_device() -> Device:
+    """Returns the enclosing stream's GPU, else the first that is in use, else the first that works."""
+    if (enclosing := scope.enclosing_device()) and not enclosing.features.host_memory:
+        return enclosing
+    for backend in registry.ACCELERATORS:
+        if in_use := backend.devices_in_use():
+            return in_use[0]
+    preferred = (backend for backend in registry.ACCELERATORS if backend.is_preferred())
+    return next(preferred, registry.ACCELERATORS[0]).device(0)
+
+
+def pinned(shape: Any, dtype: Any, device: object = None) -> Any:
+    """Returns a NumPy array in page-locked memory, with unspecified contents. It needs a GPU.
+
+    The memory is for copies to and from `device`, which only a program with several back ends need name.
+    """
     scope.refuse_allocation()
     shape, dtype = layout.as_shape(shape), numpy_dtype(dtype)
     if shape and min(shape) < 0:
         raise _negative_extent(shape)
-    nbytes = math.prod(shape) * dtype.itemsize
-    for backend in registry.ACCELERATORS:
-        if in_use := backend.devices_in_use():
-            return HostArray(shape, dtype, in_use[0].allocate_pinned(nbytes))
-    return HostArray(shape, dtype, registry.ACCELERATORS[0].device(0).allocate_pinned(nbytes))
+    target = _pinning_device() if device is None else registry.resolve(device)
+    return HostArray(shape, dtype, target.allocate_pinned(math.prod(shape) * dtype.itemsize))
 
 
 class MemoryUsage(NamedTuple):

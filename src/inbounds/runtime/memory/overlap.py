@@ -11,6 +11,7 @@ import numpy as np
 
 from inbounds.runtime.backends import HOST
 from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import Device
 from inbounds.runtime.memory.buffers import describe
 
 _MAX_WORK = 100_000  # The exact test is NP-complete, though slices and transposes take a few steps.
@@ -42,7 +43,7 @@ def find_overlaps(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list
         for other_name, other, other_low, other_high in arrays[position + 1 :]:
             if low < other_high and other_low < high:
                 ours, theirs = describe(array), describe(other)
-                if _shares_bytes(ours, theirs):
+                if _share_addresses(ours.device, theirs.device) and _shares_bytes(ours, theirs):
                     found.append(Overlap(name, other_name, _layout(ours) == _layout(theirs)))
     return found
 
@@ -58,9 +59,15 @@ def _span(array: Any) -> tuple[int, int]:
     return describe(array).span
 
 
+def _share_addresses(one: Device, other: Device) -> bool:
+    return one is other or not (one.has_own_addresses or other.has_own_addresses)
+
+
 def _shares_bytes(one: Buffer, other: Buffer) -> bool:
-    """Asks NumPy, which compares addresses and reads nothing. All devices share one address space."""
-    arrays = (dataclasses.replace(buffer, device=HOST).host_array() for buffer in (one, other))
+    """Asks NumPy, which compares addresses and reads nothing."""
+    shift = 0 if one.address > 0 else 1 << 63  # NumPy takes no negative address.
+    moved = (dataclasses.replace(each, device=HOST, address=each.address + shift) for each in (one, other))
+    arrays = (buffer.host_array() for buffer in moved)
     try:
         return np.shares_memory(*arrays, max_work=_MAX_WORK)  # type: ignore[misc, arg-type]
     except np.exceptions.TooHardError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import chained_blocks
 from inbounds.compression.chunk import ChunkArrays, StreamChunk
 from inbounds.compression.deflate.blocks import decode_block, inflate
 from inbounds.compression.deflate.cursor import Cursor
@@ -67,7 +68,7 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     if count and writes:
         _inflate_segments[count, config.threads](*common, owners, True)
     if writes and (count or len(chunk) <= config.few_streams):
-        grid = len(chunk), config.shared_blocks
+        grid = len(chunk), chained_blocks(chunk.uploader.device, config.shared_blocks)
         copy_marked_matches[grid, config.shared_threads](chunk.arrays, marks, True)
     elif writes:
         copy_marked_matches[len(chunk), config.copy_threads](chunk.arrays, marks, False)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import chained_blocks
 from inbounds.batching.staging import BufferLayout
 from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.zstd.parallel import execution, literals, outcomes, references, sequences
@@ -51,7 +52,8 @@ def _run_segment(
             execution.place_literals[count, execution.LITERAL_THREADS](arrays, segment, defers)
             execution.copy_run_of_blocks[count, execution.MATCH_THREADS](arrays, segment, defers)
         if len(deferred):
-            references.resolve[references.BLOCKS, references.THREADS](arrays, segment, deferred, counters)
+            blocks = chained_blocks(device, references.BLOCKS)
+            references.resolve[blocks, references.THREADS](arrays, segment, deferred, counters)
         if len(checked):
             outcomes.verify_checksums[len(checked), 32](arrays, segment, checked)
     outcomes.record_outcomes.forall(len(chunk))(arrays, segment, writes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import chained_blocks
 from inbounds.image.codecs.jpeg.descriptors import (
     CHANNELS_SHIFT,
     CHROMA_ACROSS,
@@ -67,7 +68,7 @@ class JpegBuffers:
 
         A scan whose codes never synchronise is read serially, and must not meet a desktop driver's watchdog.
         """
-        count = len(self.groups)
+        count, most = len(self.groups), chained_blocks(self.device, most)
         if self.chained_groups <= most:
             return [count]
         return [min(most, count - first) for first in range(0, count, most)]

@@ -209,6 +209,4 @@ GPU_CONFIG: JpegLaunchConfig = JpegParallelConfig()
 
 
 def config_for(device: str) -> JpegLaunchConfig:
-    """Choose the launch configuration for a device. In the parallel one, a block waits for the one before."""
-    features = features_of(device)
-    return GPU_CONFIG if features.hardware_warps and features.blocks_may_wait else CPU_CONFIG
+    return GPU_CONFIG if features_of(device).hardware_warps else CPU_CONFIG

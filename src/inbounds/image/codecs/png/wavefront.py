@@ -12,6 +12,7 @@ is there. So all the bands of an image are at work together, two tiles apart, an
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import chained_blocks
 from inbounds.batching.rounding import ceil_div
 from inbounds.image.codecs.png.filters import Filter, checked_filter, predict
 from inbounds.image.codecs.png.layout import Pass, PngChunk
@@ -36,7 +37,7 @@ def unfilter_in_bands(chunk: PngChunk, headers: ib.Array, device: str) -> None:
     bands = int((planes * -(-headers["height"] // _BAND)).max())
     warps = min(bands, max(_MAX_WARPS // count, _MIN_WARPS_PER_IMAGE), _MAX_WARPS_PER_IMAGE)
     words = ib.zeros(count + len(chunk.inflated.out) // _BAND + 1, np.int32, device)
-    _unfilter_bands[(count, warps), _BAND](chunk, words[:count], words[count:])
+    _unfilter_bands[(count, chained_blocks(device, warps)), _BAND](chunk, words[:count], words[count:])
 
 
 @ib.struct

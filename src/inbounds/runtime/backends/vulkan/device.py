@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import threading
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from inbounds.checks.options import CompileOptions
-from inbounds.runtime.backends.vulkan import driver
+from inbounds.codegen.vulkan.interface import DeviceProperties
+from inbounds.runtime.backends.vulkan import driver, probe
 from inbounds.runtime.backends.vulkan.gpu import Gpu
 from inbounds.runtime.backends.vulkan.kernel import VulkanFastPathWriter, VulkanGraph, VulkanKernel
 from inbounds.runtime.backends.vulkan.physical import PhysicalDevice, physical_devices
@@ -31,24 +33,38 @@ _lock = threading.Lock()
 _opened: dict[int, VulkanDevice | str] = {}  # Each device, or the reason why it cannot be used.
 
 
+def _generators_shared_bytes(properties: DeviceProperties) -> int:
+    """Returns the most shared memory that the generator adds to a kernel, for votes and emulated warps."""
+    is_emulated = not (properties.subgroup_size and properties.maximal_reconvergence)
+    return 16 + (4 * properties.max_threads + 12 * properties.max_threads // 32) * is_emulated
+
+
 class VulkanDevice(Gpu):
     fast_path = VulkanFastPathWriter()
+    target: SpirvTarget
 
     def __init__(self, physical: PhysicalDevice, ordinal: int) -> None:
         super().__init__(physical, ordinal)
         self.default_queue = VulkanQueue(self, self.lanes.default)
         self._service_queue = VulkanQueue(self, self.lanes.service)
         self._stream_lanes = itertools.cycle(self.lanes.streams)
-        properties = physical.code_properties()
+        properties = self._try_driver()
         self.target, self.dlpack_device = SpirvTarget(properties), (_DLPACK_VULKAN, ordinal)
         self.features = DeviceFeatures(
             hardware_warps=True,
             f64=properties.f64,
-            shared_bytes=properties.shared_bytes,
+            shared_bytes=properties.shared_bytes - _generators_shared_bytes(properties),
             graphs=True,
-            # Vulkan does not promise this. NVIDIA's hardware does, whichever API drives it.
-            blocks_may_wait=physical.is_nvidia and bool(properties.subgroup_size),
+            blocks_may_wait=physical.keeps_blocks_running,
         )
+
+    def _try_driver(self) -> DeviceProperties:
+        """Returns the driver's claims, less those that it fails to keep."""
+        claimed = self.physical.code_properties()
+        found = probe.run(self._service_queue, claimed.subgroup_size)
+        if not found.finishes_loops:
+            raise DeviceError("it ends long loops early")
+        return claimed if found.has_subgroups else dataclasses.replace(claimed, subgroup_size=0)
 
     @lazy
     def info(self) -> DeviceInfo:
@@ -60,7 +76,7 @@ class VulkanDevice(Gpu):
             multiprocessors=multiprocessors,
             threads_per_multiprocessor=threads,
             shared_memory_per_block=self.features.shared_bytes,
-            shared_memory_per_multiprocessor=self.features.shared_bytes,
+            shared_memory_per_multiprocessor=self.target.properties.shared_bytes,
             features=self.features,
         )
 
@@ -73,6 +89,7 @@ class VulkanDevice(Gpu):
         return VulkanQueue(self, next(self._stream_lanes))
 
     def new_event(self, timing: bool) -> VulkanEvent:
+        self.is_in_use = True
         return VulkanEvent(timing)
 
     def upload_blocking(self, data: np.ndarray[Any, Any]) -> Allocation:
@@ -120,6 +137,6 @@ def device(ordinal: int) -> VulkanDevice:
 
 
 def in_use() -> list[VulkanDevice]:
-    """Returns the devices on which this process holds any memory."""
+    """Returns the devices on which this process has done any work."""
     opened = [each for each in list(_opened.values()) if isinstance(each, VulkanDevice)]
     return [] if driver.is_forked else [each for each in opened if each.is_in_use]

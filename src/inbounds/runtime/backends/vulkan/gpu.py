@@ -14,7 +14,8 @@ from inbounds.runtime.device.interface import Device, HostBytes
 
 
 class Gpu(Device):
-    backend = "vulkan"
+    backend, has_own_addresses = "vulkan", True
+    is_in_use = False  # Whether it has been given any work or memory, and not only been asked about.
     default_queue: Any  # A `VulkanQueue`, which is built on this class.
 
     def __init__(self, physical: PhysicalDevice, ordinal: int) -> None:
@@ -25,17 +26,15 @@ class Gpu(Device):
         self.pinned = PinnedPool(Heap(self.vk, physical, for_host=True), self._retire, self.release_memory)
         self.pipelines, self.clock = Pipelines(self.vk, physical), Clock(self.vk, physical, self.lanes)
 
-    @property
-    def is_in_use(self) -> bool:
-        return bool(self.pool.heap.slabs or self.pinned.heap.slabs or self.busy)
-
     def allocate(self, queue: Any, nbytes: int, zeroed: bool = False) -> VulkanAllocation:
+        self.is_in_use = True
         allocation = VulkanAllocation(self.pool, queue, nbytes)
         if zeroed and nbytes:
             queue.clear(allocation.block.address, nbytes)
         return allocation
 
     def allocate_pinned(self, nbytes: int) -> HostBytes:
+        self.is_in_use = True
         return self.pinned.allocate(nbytes)
 
     def is_pinned(self, address: int) -> bool:

@@ -100,7 +100,7 @@ class Slab(NamedTuple):
 class Heap:
     """The slabs of device memory, or of mapped host memory, and their unused ranges.
 
-    Only `find` may be called without a lock.
+    Only `grow` and `trim`, and the uses of `idle`, need a lock.
     """
 
     def __init__(self, vk: Functions, physical: PhysicalDevice, for_host: bool) -> None:
@@ -119,6 +119,12 @@ class Heap:
         starts, slabs = self._sorted
         position = bisect.bisect(starts, address) - 1
         return slab if position >= 0 and address < (slab := slabs[position]).start + slab.size else None
+
+    def device_address(self, address: int) -> int:
+        """Returns the address by which shaders reach a byte of the heap."""
+        slab = self.find(address)
+        assert slab
+        return slab.device_address + address - slab.start
 
     def grow(self, size: int, limit: int | None, is_memory_short: bool) -> int:
         """Returns the address of `size` bytes of a new slab. Raises OutOfMemoryError if it cannot.

@@ -140,7 +140,8 @@ class Lanes:
 
     def __init__(self, vk: Functions, physical: PhysicalDevice) -> None:
         (compute, count), *transfer = physical.queue_counts.items()
-        places = [(compute, n % count, False) for n in range(MAX_QUEUES + 2)]
+        others = range(min(1, count - 1), count)  # The default lane has the first queue to itself, if it can.
+        places = [(compute, n, False) for n in (0, *(others[n % len(others)] for n in range(MAX_QUEUES + 1)))]
         places += [(family, n % count, True) for family, count in transfer for n in range(2)]
         # This memory is never freed, because the thread reads it until the process is gone.
         address = locks.allocate_zeros(native.FIRST_LANE + len(places) * native.LANE_WORDS, 8)

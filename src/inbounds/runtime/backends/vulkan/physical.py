@@ -14,6 +14,7 @@ MAX_QUEUES = 8
 WARP_SIZE = 32
 _MAX_PUSH_BYTES = 256
 _UNKNOWN_MULTIPROCESSORS = 32  # Only the drivers of NVIDIA and AMD tell. This is a middling GPU's.
+_VENDORS_WITH_PROGRESS = 0x10DE, 0x1002, 0x8086  # NVIDIA, AMD and Intel, by their PCI numbers.
 _GPU_TYPES = (
     api.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     api.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -106,6 +107,14 @@ class PhysicalDevice:
     @property
     def is_nvidia(self) -> bool:
         return self.properties.get("driverID") == api.DRIVER_ID_NVIDIA_PROPRIETARY
+
+    @property
+    def keeps_blocks_running(self) -> bool:
+        """Whether a workgroup that has started goes on while others wait. Vulkan does not promise that.
+
+        A software driver gives each a thread of the system's.
+        """
+        return not self.is_gpu or self.properties["vendorID"] in _VENDORS_WITH_PROGRESS
 
     @property
     def lacks(self) -> str:

@@ -82,10 +82,8 @@ class VulkanQueue(GpuQueue):
         watchdog.watch(self)
 
     def _reset(self, record: Any) -> None:
-        record[:], slab = 0, self.device.pinned.heap.find(host := address_of(record))
-        assert slab
-        words = np.zeros(interface.STATE_WORDS, np.int64)
-        words[interface.RECORD_ADDRESS] = slab.device_address + host - slab.start
+        record[:], words = 0, np.zeros(interface.STATE_WORDS, np.int64)
+        words[interface.RECORD_ADDRESS] = self.device.pinned.heap.device_address(address_of(record))
         place = _locate(self.device.pool.heap, self.address, words.nbytes)
         update = lanes.call(
             self.device.vk, "vkCmdUpdateBuffer", *place, words.nbytes, payload=words.tobytes()
