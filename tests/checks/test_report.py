@@ -45,6 +45,7 @@ def test_text_underlines_each_access_with_its_fate_and_a_reason():
     assert str(report).startswith("kernel: 1 proved, 3 at launch, 1 hoisted, 1 in place\n")
     assert f'File "{__file__}", in look_up' in str(report) and repr(report) == str(report)
     notes = annotations(report)
+    assert notes.pop("range(bounds[r])").startswith("not vectorised: the kernel has a loop")
     assert notes.keys() == {"bounds[r]", "values[j]", "x[values[j]]", "table[code & 3]", "out[r]"}
     assert notes["out[r]"].startswith("proved, axis 0 of out")
     assert re.match(r"at launch.*<= len\(bounds\)", notes["bounds[r]"])

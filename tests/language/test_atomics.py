@@ -104,7 +104,10 @@ def test_a_gpu_updates_a_half_with_a_16_bit_instruction(assembler, capability, i
         ib.atomic_add(b, 0, 1)
 
     ptx = kernel.forall(9).ptx(np.zeros(1, np.float16), np.zeros(1, ib.bf16.dtype), capability=capability)
-    assert set(re.findall(r"atom\.relaxed\.gpu\.global\.(\S+16) ", ptx)) == {"add.noftz.f16", instruction}
+    assert set(re.findall(r"(?:atom|red)\.relaxed\.gpu\.global\.(\S+16) ", ptx)) == {
+        "add.noftz.f16",
+        instruction,
+    }
     assembler.assemble(ptx, capability)
 
 

@@ -36,7 +36,7 @@ class Lowering(abc.ABC):
         self.program, self.unshared = program, unshared
         self.module = Module()
         self.f = FunctionBuilder(self.module, name)
-        self.sites = {check: number for number, check in enumerate(program.checks())}
+        self.sites: dict[ir.Node, int] = {check: number for number, check in enumerate(program.checks())}
         self.values: dict[ir.Value, Operand] = {}
         self.labels: dict[ir.Node, BasicBlock] = {}
         self.pending_checks: list[tuple[Operand, Callable[[], None]]] = []
@@ -119,11 +119,7 @@ class Lowering(abc.ABC):
                 case ir.Op():
                     self.op(node)
                 case ir.Check() | ir.RangeCheck():
-                    self.pending_checks.append(
-                        (self.holds(node), self.fault_handler(self.sites[node], self.uses(node.reported)))
-                    )
-                    if not self.joins_checks:
-                        self.flush_checks()
+                    self.check(node)
                 case ir.Jump():
                     self.f.goto(self.labels[node.target], *self.uses(node.args))
                 case ir.Scope() | ir.If():
@@ -134,6 +130,13 @@ class Lowering(abc.ABC):
                     self.counted_loop(node)
                 case _:
                     raise TypeError(f"cannot lower {type(node).__name__}")
+
+    def check(self, check: ir.AnyCheck, site: ir.Node | None = None) -> None:
+        """Lowers a check. `site` is the program's own check, if this is a copy of one."""
+        holds, reported = self.holds(check), self.uses(check.reported)
+        self.pending_checks.append((holds, self.fault_handler(self.sites[site or check], reported)))
+        if not self.joins_checks:
+            self.flush_checks()
 
     def flush_checks(self) -> None:
         """Emits one branch for all pending checks. Only a thread that fails finds out which check it was."""
@@ -219,7 +222,13 @@ class Lowering(abc.ABC):
         with f.unless(more, likely=False):
             f.goto(after, *carried)
         f.goto(head, following, *carried)
+        if count := self.unrolling(node):
+            f.unroll(count)
         self.enter(after, node.results)
+
+    def unrolling(self, loop: ir.For) -> int | None:
+        """How many times LLVM is to unroll a loop, or None to leave that to it."""
+        return None
 
     # Operations
 

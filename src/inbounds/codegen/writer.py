@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from inbounds.ir.types import NARROW_FLOATS, Scalar, f32, f64
 
+_FIRST_LOOP_NODE = 1 << 24  # Lower numbers of metadata are left to the debug information.
+
 
 class Operand(NamedTuple):
     """An LLVM value: its type, and its name or literal text."""
@@ -164,6 +166,14 @@ class FunctionBuilder:
     def goto(self, label: BasicBlock, *args: Operand) -> None:
         label.predecessors.append((self.block, args))
         self.do(f"br label %{label.name}")
+
+    def unroll(self, count: int) -> None:
+        """Asks LLVM to unroll the loop whose jump back was just written."""
+        name = f"!{_FIRST_LOOP_NODE + len(self.module.definitions)}"
+        self.module.definitions[name] = (
+            f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.count", i32 {count}}}}}'
+        )
+        self.lines[-1] = f"{self.lines[-1]}, !llvm.loop {name}"
 
     def branch(
         self, condition: Operand, then: BasicBlock, otherwise: BasicBlock, likely: bool = False

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 from inbounds.codegen.cuda.nvvm import AMPERE, special_register
+from inbounds.codegen.gpu.butterflies import Butterfly, find_butterflies
 from inbounds.codegen.gpu.lowering import ALL_LANES, GpuLowering
 from inbounds.codegen.writer import Operand, word
+from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 
 _REGISTERS = {Opcode.THREAD_ID: "tid", Opcode.BLOCK_ID: "ctaid", Opcode.GRID_SIZE: "nctaid"}
@@ -36,6 +40,23 @@ class CudaCollectives(GpuLowering):
         name, edge = _SHUFFLES[mode]
         intrinsic = f"llvm.nvvm.shfl.sync.{name}.i32"
         return self.f.call("i32", intrinsic, ALL_LANES, value, operand, word(edge, "i32"))
+
+    @functools.cached_property
+    def butterflies(self) -> dict[ir.Op, Butterfly]:
+        """The reduction that each step belongs to, if `redux` does its work."""
+        steps: dict[ir.Op, Butterfly] = {}
+        for butterfly in find_butterflies(self.program) if self.capability >= AMPERE else ():
+            if steps.keys().isdisjoint(butterfly.steps):
+                steps.update(dict.fromkeys(butterfly.steps, butterfly))
+        return steps
+
+    def op(self, op: ir.Op) -> None:
+        if (butterfly := self.butterflies.get(op)) is None:
+            super().op(op)
+        elif op is butterfly.steps[-1]:
+            sign = "u" * (op.code is not Opcode.ADD and not op.results[0].type.is_signed)
+            name = f"llvm.nvvm.redux.sync.{sign}{op.code.name.lower()}"
+            self.define(op.results[0], self.f.call("i32", name, self.use(butterfly.source), ALL_LANES))
 
     def warp_sum(self, value: Operand, is_float: bool) -> Operand:
         if value.type == "i32" and self.capability >= AMPERE:

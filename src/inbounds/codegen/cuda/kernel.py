@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from inbounds.codegen.writer import Operand
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tiles import OPERAND_ALIGNMENT
-from inbounds.ir.types import Pointer, f64
+from inbounds.ir.types import NARROW_FLOATS, Pointer, f64, u32
 
 TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True)
 STATIC_SHARED_LIMIT = 48 << 10
@@ -39,14 +40,18 @@ class CudaSource(NamedTuple):
 
 
 def lower(
-    program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: CompileOptions
+    program: ir.Program,
+    unshared: frozenset[ir.Parameter],
+    capability: int,
+    options: CompileOptions,
+    has_ptx_81: bool = True,
 ) -> CudaSource:
     """Lowers a placed program for a compute capability, such as 90 for 9.0."""
-    kernel = _CudaKernel(program, unshared, capability, options)
+    kernel = _CudaKernel(program, unshared, capability, options, has_ptx_81)
     floats = [
         ("d" if value.type is f64 else "f4x", text) for value, text in kernel.host_floats.passed.items()
     ]
-    indices = kernel.coarsening.items_per_thread * ir.FORALL_BLOCK
+    indices = kernel.items_per_thread * ir.FORALL_BLOCK
     return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats)
 
 
@@ -55,13 +60,20 @@ class _CudaKernel(CudaAtomics):
 
     pointer_types: ClassVar = {Pointer.GLOBAL: GLOBAL, Pointer.SHARED: SHARED, Pointer.LOCAL: "ptr"}
     atomic_scope = 'syncscope("device")'
+    vectorises = True
+    arithmetic: CudaArithmetic
 
     def __init__(
-        self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: CompileOptions
+        self,
+        program: ir.Program,
+        unshared: frozenset[ir.Parameter],
+        capability: int,
+        options: CompileOptions,
+        has_ptx_81: bool,
     ) -> None:
         name = "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII)
         super().__init__(program, unshared, name, options)
-        f, self.capability = self.f, capability
+        f, self.capability, self.has_ptx_81 = self.f, capability, has_ptx_81
         self.arithmetic = CudaArithmetic(f, program.fast_math, capability)
         self.lines = LineTable(self.module, name, program.body.where) if options.lineinfo else None
         self.locate(program.body)
@@ -121,6 +133,12 @@ class _CudaKernel(CudaAtomics):
             f"@{name} = internal addrspace(3) global [{max(size, 1)} x i8] undef, align {alignment}"
         )
         return Operand(SHARED, f"@{name}")
+
+    def store(self, op: ir.Op, pointer: Operand, values: list[Operand]) -> None:
+        type = op.args[1].type
+        if type in NARROW_FLOATS and (words := self.arithmetic.packed(values, type)):
+            op, values = dataclasses.replace(op, args=[op.args[0], *(ir.Value(u32) for _ in words)]), words
+        super().store(op, pointer, values)
 
     def fault_handler(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
         offset = self.item.distance

@@ -6,6 +6,8 @@ from inbounds.codegen.writer import FunctionBuilder, Operand
 
 AMPERE, HOPPER = 80, 90  # compute capabilities
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}  # for inline PTX
+VECTOR_REDUCTION = "red.relaxed.gpu.global.add.v"  # The start of the instructions that need PTX 8.1.
 
 
 def special_register(f: FunctionBuilder, register: str, axis: int) -> Operand:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from inbounds.codegen import llvm
+from inbounds.codegen.cuda.nvvm import VECTOR_REDUCTION
 from inbounds.support.errors import DeviceUnavailableError
 
 # The oldest PTX version used for each architecture. LLVM aborts the process on a pair that does not fit.
@@ -20,7 +21,7 @@ _NO_UNROLLING = '.pragma "nounroll";\n'
 
 
 @functools.cache
-def _machine(capability: int, is_specific: bool) -> Any:
+def _machine(capability: int, is_specific: bool, least_version: int = 0) -> Any:
     """The LLVM target machine. `is_specific` allows instructions that later architectures lack (`sm_90a`)."""
     if capability < OLDEST_CAPABILITY:
         raise DeviceUnavailableError(
@@ -31,7 +32,10 @@ def _machine(capability: int, is_specific: bool) -> Any:
     with llvm.session() as binding:
         target = binding.Target.from_triple("nvptx64-nvidia-cuda")
         return target.create_target_machine(
-            f"sm_{known}{'a' * is_specific}", f"+ptx{_PTX_VERSIONS[known]}", 3, codemodel="default"
+            f"sm_{known}{'a' * is_specific}",
+            f"+ptx{max(_PTX_VERSIONS[known], least_version)}",
+            3,
+            codemodel="default",
         )
 
 
@@ -66,7 +70,7 @@ def _libdevice() -> bytes:
 
 
 def compile_ptx(text: str, capability: int, level: int = 3) -> str:
-    machine = _machine(capability, 'asm sideeffect "wgmma' in text)
+    machine = _machine(capability, 'asm sideeffect "wgmma' in text, 81 if VECTOR_REDUCTION in text else 0)
     with llvm.session() as binding, llvm.parsed(text, machine) as (module, context):
         if "@__nv_" in text:
             library = binding.parse_bitcode(_libdevice(), context)

@@ -35,20 +35,31 @@ class Coarsening(NamedTuple):
 
 def choose_coarsening(program: ir.Program, options: CompileOptions) -> Coarsening:
     """Gives several items to each thread of a short `forall` kernel without loops, and one to any other."""
-    nodes = list(ir.walk(program.body.body))
-    is_plain = (
-        len(nodes) <= _LONGEST
-        and isinstance(program.body.body[-1], ir.Jump)
-        and not any(isinstance(node, ir.Loop | ir.For) for node in nodes)
-        and not program.ops(ops.ATOMICS | {Opcode.LOCAL})
-    )
-    is_wanted = options.optimise and options.opt_level > 0 and not options.sanitize
-    if not (is_plain and is_wanted and isinstance(program.geometry, ir.Forall)):
+    if not isinstance(program.geometry, ir.Forall) or obstacle_to_coarsening(program, options):
         return Coarsening(1, options.max_registers)
     stencil = find_stencil(program, _STENCIL_ITEMS_PER_THREAD)
     if stencil and not options.max_registers and _is_light(program, stencil):
         return Coarsening(_STENCIL_ITEMS_PER_THREAD, _STENCIL_REGISTERS, stencil)
     return Coarsening(_ITEMS_PER_THREAD, options.max_registers, find_stencil(program, _ITEMS_PER_THREAD))
+
+
+def obstacle_to_coarsening(program: ir.Program, options: CompileOptions) -> ir.Remark | None:
+    """Why each thread of a `forall` must take one index, if it must."""
+    nodes, whole = list(ir.walk(program.body.body)), program.body.where
+    if not (options.optimise and options.opt_level > 0 and not options.sanitize):
+        return ir.Remark(whole, "optimisation is switched off")
+    used = {arg for node in nodes for arg in node.args}
+    for node in nodes:
+        if isinstance(node, ir.Loop | ir.For):
+            return ir.Remark(node.where, "the kernel has a loop, so each index keeps a GPU thread of its own")
+        code = node.code if isinstance(node, ir.Op) else None
+        if code is Opcode.LOCAL:
+            return ir.Remark(node.where, "the kernel has a local array")
+        if code in ops.ATOMICS and (code is not Opcode.ATOMIC or node.results[0] in used):
+            return ir.Remark(node.where, "this atomic does more than update an element")
+    if len(nodes) > _LONGEST or not isinstance(program.body.body[-1], ir.Jump):
+        return ir.Remark(whole, "the kernel is too long to be copied for several indices")
+    return None
 
 
 def _is_light(program: ir.Program, stencil: Stencil) -> bool:

@@ -25,7 +25,10 @@ class WorkItem(NamedTuple):
 
 
 class IndexSpace:
-    """Emits the code that finds a thread's items. `divisors` are the words of `coarsening.reciprocals`."""
+    """Emits the code that finds a thread's items. `divisors` are the words of `coarsening.reciprocals`.
+
+    A block does the work of `rounds` blocks in turn, and this is the code of its round `round`.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,8 @@ class IndexSpace:
         divisors: list[Operand],
         small: bool,
         items_per_thread: int,
+        rounds: int = 1,
+        round: Operand | int = 0,
     ) -> None:
         self.f, self.divisors, self.small, self.items_per_thread = f, divisors, small, items_per_thread
         self.type = "i32" if small else "i64"
@@ -43,7 +48,11 @@ class IndexSpace:
         block, thread = (
             f.resize(position(code, 0), self.type) for code in (Opcode.BLOCK_ID, Opcode.THREAD_ID)
         )
-        self.own = self.sum(f.binary("mul nuw nsw", block, ir.FORALL_BLOCK * items_per_thread), thread)
+        indices = ir.FORALL_BLOCK * items_per_thread
+        self.origin = self.sum(f.binary("mul nuw nsw", block, indices * rounds), thread)
+        self.block, self.thread = block, thread
+        block = self.sum(f.binary("mul nuw nsw", block, rounds), round)
+        self.own = self.sum(f.binary("mul nuw nsw", block, indices), thread)
         self.first, self.step = self.own, word(ir.FORALL_BLOCK, self.type)
         self.stacked: tuple[Operand, Operand] | None = None
         last = self.sum(self.own, ir.FORALL_BLOCK * (items_per_thread - 1))
@@ -92,7 +101,7 @@ class IndexSpace:
             outer, coordinate = self.split(outer, axis)
             inner = [coordinate, *inner]
         coordinates = [self.f.convert("zext nneg", coordinate, "i64") for coordinate in (outer, *inner)]
-        return WorkItem(coordinates, self.f.binary("sub", flat, self.own))
+        return WorkItem(coordinates, self.f.binary("sub", flat, self.origin))
 
     def all_items(self) -> Iterator[WorkItem]:
         """The items of a thread for which `has_every_item` holds."""
@@ -103,6 +112,19 @@ class IndexSpace:
             else:
                 flat = self.sum(self.own, number * ir.FORALL_BLOCK)
                 yield self.locate(flat, flat, [])
+
+    def group(self, width: int) -> tuple[Operand, WorkItem]:
+        """For a thread that takes `width` consecutive indices: whether they all exist, and the first."""
+        f = self.f
+        flat = f.binary(
+            "mul nuw nsw", self.sum(f.binary("mul nuw nsw", self.block, ir.FORALL_BLOCK), self.thread), width
+        )
+        return f.compare("ule", self.sum(flat, width), self.total), self.locate(flat, flat, [])
+
+    def is_whole_block(self, width: int) -> Operand:
+        """Whether all the groups of the thread's block exist."""
+        end = self.f.binary("mul nuw nsw", self.sum(self.block, 1), ir.FORALL_BLOCK * width)
+        return self.f.compare("ule", end, self.total)
 
     def single_item(self, number: Operand) -> WorkItem:
         """One item of any other thread. The thread returns here if that item is past the end."""

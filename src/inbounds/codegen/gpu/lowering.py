@@ -11,18 +11,24 @@ A warp has `WARP_SIZE` lanes. Barriers and warp operations do not wait for a thr
 from __future__ import annotations
 
 import abc
+import functools
 
 from inbounds.checks.host_floats import HostFloats
 from inbounds.checks.options import CompileOptions
 from inbounds.codegen.gpu.coarsening import choose_coarsening
+from inbounds.codegen.gpu.guarded_loads import leading_loads
 from inbounds.codegen.gpu.index_space import IndexSpace, WorkItem
 from inbounds.codegen.gpu.stencils import Stencil
+from inbounds.codegen.gpu.vectorisation.vectoriser import VectorKernel, vectorise
 from inbounds.codegen.lowering import Lowering
-from inbounds.codegen.writer import Operand, word
+from inbounds.codegen.writer import BasicBlock, Operand, word
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import WARP_SIZE, Opcode
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import REMOVABLE, WARP_SIZE, Opcode
+from inbounds.ir.types import Scalar
 
 ALL_LANES = word(-1, "i32")
+_UNROLLING, _LONGEST_UNROLLED = 16, 48  # copies, and nodes
 _POLL_EVERY = 256  # iterations of a loop that may be waiting for a thread that has faulted
 
 
@@ -33,6 +39,8 @@ class GpuLowering(Lowering):
     `write_body`.
     """
 
+    vectorises = False
+    """Whether the target lowers a `VectorKernel`. Its launches must then count on `items_per_thread`."""
     broadcast_slot: Operand
     """Eight bytes of shared memory, which the target must provide if the program has a BLOCK_BROADCAST."""
 
@@ -41,10 +49,14 @@ class GpuLowering(Lowering):
     ) -> None:
         super().__init__(program, unshared, name)
         self.joins_checks = options.optimise and not options.sanitize
-        self.coarsening = choose_coarsening(program, options)
+        self.options, self.coarsening = options, choose_coarsening(program, options)
         self.host_floats = HostFloats(program)
         self.item = WorkItem([], word(0, "i32"))
         """Under `forall`, the index for which code is being emitted."""
+        self.items_per_thread = self.coarsening.items_per_thread
+        """Under `forall`, how many indices each thread takes. Only `write_body` makes it final."""
+        self.loaded_ahead: set[ir.Value] = set()
+        self.sources: dict[ir.Node, tuple[ir.Node, int]] = {}
 
     # What a target supplies
 
@@ -80,6 +92,10 @@ class GpuLowering(Lowering):
     def end_thread(self) -> None:
         """Ends the thread early. It terminates the current basic block."""
 
+    def has_wide_atomic_add(self, type: Scalar) -> bool:
+        """Whether an ATOMIC without a result can add to 4, 8 or 16 bytes of consecutive elements."""
+        return False
+
     # The kernel
 
     def receive_parameters(self) -> None:
@@ -103,13 +119,46 @@ class GpuLowering(Lowering):
             self.region([program.body])
             return bool(self.labels[program.body].predecessors)
         shape, count = self.uses(program.parameters[-geometry.rank :]), self.coarsening.items_per_thread
-        space = IndexSpace(f, self.position, shape, self.reciprocals, geometry.small, count)
-        if count > 1:
-            self._items_interleaved(space, self.coarsening.stencil or Stencil())
-        self._items_in_turn(space)
+        space = functools.partial(IndexSpace, f, self.position, shape, self.reciprocals, geometry.small)
+        if self.vectorises:
+            given = self.host_floats.computed
+            vector = vectorise(program, self.unshared, self.options, self.has_wide_atomic_add, given)
+            if isinstance(vector, VectorKernel):
+                self.items_per_thread = vector.width
+                self._items_as_vector(space(1, vector.width), vector)
+        if (rounds := self.items_per_thread // count) == 1:
+            self._scalar_items(space(count))
+        else:
+            with f.counting(word(0, "i32"), rounds) as round:
+                self._scalar_items(space(count, rounds, round))
         return True
 
-    def _items_interleaved(self, space: IndexSpace, stencil: Stencil) -> None:
+    def _items_as_vector(self, space: IndexSpace, vector: VectorKernel) -> None:
+        """Emits the path of an aligned launch. In one dimension, a last block that is not full goes on."""
+        f, self.sources = self.f, vector.sources
+        self.values.update(self.passed_floats)
+        self.region(vector.prelude)
+        applies, has_rows = self.use(vector.applies), len(space.shape) > 1
+        if not has_rows:
+            applies = f.binary("and", applies, space.is_whole_block(vector.width))
+        with f.unless(f.binary("xor", applies, 1), likely=False):
+            exists, self.item = space.group(vector.width)
+            with f.unless(exists if has_rows else word(1, "i1")):
+                f.do("ret void")
+            self.region([vector.body])
+            if not self.labels[vector.body].predecessors:
+                f.begin(f.label())
+            f.do("ret void")
+
+    def _scalar_items(self, space: IndexSpace) -> None:
+        done = self.f.label()
+        if space.items_per_thread > 1:
+            self._items_interleaved(space, self.coarsening.stencil or Stencil(), done)
+        self._items_in_turn(space)
+        self.f.goto(done)
+        self.f.begin(done)
+
+    def _items_interleaved(self, space: IndexSpace, stencil: Stencil, done: BasicBlock) -> None:
         """Emits the path of a thread that has all its items. It interleaves them so that loads overlap."""
         f = self.f
         self.region(stencil.prelude)
@@ -118,14 +167,19 @@ class GpuLowering(Lowering):
         with f.unless(f.binary("xor", space.has_every_item, 1), likely=False):
             states = [(dict(self.values), item) for item in space.all_items()]
             for node in self.program.body.body[:-1]:
+                if isinstance(node, ir.If) and (ahead := leading_loads(node)):
+                    for self.values, self.item in states:
+                        self.region([ahead])
+                    self.loaded_ahead = set(ahead.results)
                 for number, (self.values, self.item) in enumerate(states):
                     if (node, number) in stencil.rows:
                         row, result = states[stencil.rows[node, number]][1].coordinates[0], node.results[0]
                         self.define(result, f.resize(row, self.type_of(result.type)))
                     else:
                         self.region([node])
+            self.loaded_ahead = set()
             self.flush_checks()
-            f.do("ret void")
+            f.goto(done)
 
     def _items_in_turn(self, space: IndexSpace) -> None:
         """Emits the path of any other thread, which runs its items one after another."""
@@ -136,12 +190,37 @@ class GpuLowering(Lowering):
             if not self.labels[body].predecessors:
                 f.begin(f.label())
 
+    def check(self, check: ir.AnyCheck, site: ir.Node | None = None) -> None:
+        """Lowers a check. One in vectorised code reports its original's site, and its own lane's index."""
+        if check not in self.sources:
+            return super().check(check)
+        first, (site, lane) = self.item, self.sources[check]
+        self.item = first._replace(distance=self.f.binary("add", first.distance, lane))
+        super().check(check, site)
+        self.item = first
+
     def op(self, op: ir.Op) -> None:
-        """Lowers an operation, unless the host computes its result."""
+        """Lowers an operation, unless the host computes its result, or it is a load that was made ahead."""
         if op.results and op.results[0] in self.passed_floats:
             self.define(op.results[0], self.passed_floats[op.results[0]])
-        elif self.host_floats.computed.isdisjoint(op.results):
+        elif self.host_floats.computed.isdisjoint(op.results) and self.loaded_ahead.isdisjoint(op.results):
             super().op(op)
+
+    def unrolling(self, loop: ir.For) -> int | None:
+        """Unrolls a long, fixed loop of a little float arithmetic, in which counting would be costly."""
+        start, stop, step = map(constant, loop.args[:3])
+        if (
+            start is None
+            or stop is None
+            or not step
+            or len(loop.body) > _LONGEST_UNROLLED
+            or not self.options.optimise
+        ):
+            return None
+        trips = (stop - start) // step
+        is_plain = all(isinstance(node, ir.Op) and node.code in REMOVABLE for node in loop.body[:-1])
+        has_floats = any(getattr(value.type, "is_float", False) for value in loop.carried)
+        return _UNROLLING if is_plain and has_floats and trips >= 8 * _UNROLLING else None
 
     def identity(self, code: Opcode, axis: int) -> Operand:
         return self.item.coordinates[axis] if code is Opcode.GLOBAL_ID else self.position(code, axis)

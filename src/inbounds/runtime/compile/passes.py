@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import importlib
@@ -11,6 +12,9 @@ from pathlib import Path
 from inbounds.checks import access, block_atomics, lost_updates, uniformity
 from inbounds.checks.options import CompileOptions
 from inbounds.checks.plan import CheckPlan
+from inbounds.checks.report import Report
+from inbounds.codegen.cuda.kernel import TRAITS
+from inbounds.codegen.gpu.vectorisation import vectoriser
 from inbounds.frontend.specs import Spec
 from inbounds.frontend.translate import translate
 from inbounds.ir import nodes as ir
@@ -80,6 +84,15 @@ class Passes:
         binary = target.compile(CompileRequest(program, self._unshared(aliased), self.options, reverse, dump))
         sites = serialise_sites(program, self.dependencies.functions)
         return store.CacheEntry([sites, *binary.details], binary.code)
+
+    def report(self, failed: frozenset[int], aliased: bool) -> Report:
+        """The fates of the checks, and the remarks. Those on a `forall` are about its code for a GPU."""
+        report = self.plan.report(failed)
+        if not isinstance(self.plan.program.geometry, ir.Forall):
+            return report
+        program = self.plan.placed(failed, TRAITS, aliased)
+        remark = vectoriser.remark(program, self._unshared(aliased), self.options)
+        return dataclasses.replace(report, remarks=(*report.remarks, remark))
 
     def _unshared(self, aliased: bool) -> frozenset[ir.Parameter]:
         """Returns the array parameters that are only read, unless a written array may overlap them."""

@@ -258,7 +258,8 @@ class Launch(GraphConstant):
 
         def report() -> Report:
             analysed = self._kernel._analyse(arguments, self._geometry)
-            return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
+            failed = analysed.failed_tests(arguments.words, self._domain)
+            return analysed.passes.report(failed, _overlaps_input(arguments, analysed))
 
         return self._kernel._retry_if_stale(report)
 
@@ -336,6 +337,13 @@ class TiledLaunch(GraphConstant):
     @without_internal_frames
     def explain(self, /, *args: Any, **keywords: Any) -> Report:
         return self._for(args, keywords).explain(*args, **keywords)
+
+
+def _overlaps_input(arguments: Arguments, analysed: AnalysedKernel) -> bool:
+    """Returns what `_is_aliased` does, for arguments that are only explained and so are never refused."""
+    written = [array for array in arguments.arrays if array.position in analysed.written]
+    inputs = (array for array in arguments.arrays if array.is_array and array not in written)
+    return any(array.overlaps(output) for array in inputs for output in written)
 
 
 def _is_aliased(arguments: Arguments, analysed: AnalysedKernel) -> bool:

@@ -50,7 +50,10 @@ class CudaDevice(Gpu):
         self.features = DeviceFeatures(
             hardware_warps=True, f64=True, shared_bytes=shared_bytes, graphs=True, blocks_may_wait=True
         )
-        self.target, self.dlpack_device = PtxTarget(self.capability), (DLPACK_CUDA, ordinal)
+        self.target, self.dlpack_device = (
+            PtxTarget(self.capability, self.driver_version),
+            (DLPACK_CUDA, ordinal),
+        )
         self.default_queue, self.torch_queue = queues.legacy_queue(self), libraries.torch_queue
 
     @lazy
