@@ -21,6 +21,8 @@ class Entry(RecordedFaults):
     def __init__(self, original: ir.Program, items: int) -> None:
         super().__init__(original)
         self.items, self.host_floats = items, HostFloats(original)
+        geometry = original.geometry
+        self.threads = geometry.threads if isinstance(geometry, ir.Grid) else ir.FORALL_BLOCK
         self.words: list[ir.Parameter] = []
         self.coordinates: list[ir.Value] = []
 
@@ -41,8 +43,7 @@ class Entry(RecordedFaults):
             else:
                 self.targets[original.body] = self.exit
                 self.nodes(original.body.body)
-        threads = geometry.threads if isinstance(geometry, ir.Grid) else ir.FORALL_BLOCK
-        grid = ir.Grid((threads, 1, 1))
+        grid = ir.Grid((self.threads, 1, 1))
         return dataclasses.replace(original, geometry=grid, parameters=self.words, body=self.exit)
 
     def word(self, type: Scalar) -> ir.Value:
