@@ -25,11 +25,12 @@ from differential.families import FAMILIES
 
 from audit import polynomials, rules, views, workloads
 from audit.auditor import audit
+from audit.places import audit_with_places
 from audit.solver import Verdict
 from inbounds import compression, image, kernels
 
 PARTS = "rules", "library", "codec", "random"
-_KINDS = {"rule": "rules", "check": "removed checks", "axiom": "axioms", "lemma": "lemmas"}
+_KINDS = {"rule": "rules", "check": "removed checks", "axiom": "axioms", "lemma": "lemmas", "place": "places"}
 _CHAINS = 2000
 _tasks = []  # The workers are forked, and so have it too.
 
@@ -38,7 +39,7 @@ def of_rule(verdicts):
     return Counter(("rule", verdict) for verdict in verdicts()), []
 
 
-def of_plan(make):
+def of_plan(make, audit=audit):
     obligations = audit(plan) if (plan := make()) else []
     unconfirmed = [str(each) for each in obligations if each.verdict is not Verdict.CONFIRMED]
     return Counter((each.kind, each.verdict) for each in obligations), unconfirmed
@@ -58,8 +59,9 @@ def kernel_tasks(found):
 
 def random_tasks(seeds):
     for family in FAMILIES:
+        of_program = functools.partial(of_plan, audit=audit_with_places if "tile" in family else audit)
         for seed in seeds:
-            yield family, of_plan, functools.partial(workloads.random_plan, family, seed)
+            yield family, of_program, functools.partial(workloads.random_plan, family, seed)
 
 
 def work(position):

@@ -6,10 +6,12 @@ from differential.internals import Prepared
 import inbounds as ib
 from audit import polynomials, rules, views
 from audit.auditor import audit
+from audit.places import audit_with_places
 from audit.solver import Verdict
 from inbounds.checks import hoisting, host_values, integers, loops, ranges
 from inbounds.checks.facts import define_bound
 from inbounds.frontend import views as frontend_views
+from inbounds.frontend.tiles import shared_memory
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8, i64, u8
 
@@ -182,3 +184,20 @@ def test_a_vector_that_is_taken_to_be_aligned(monkeypatch):
         a[0] = sum(ib.load_vector(a, 2 * n, 2))
 
     refutes(monkeypatch, plant, "check", "ib.load_vector(a, 2 * n, 2)", kernel, WORDS, 1)
+
+
+def test_scratch_memory_that_is_too_small_for_a_gather(monkeypatch):
+    def kernel(a):
+        tile = ib.tiles(a, 8)[0]
+        ib.tiles(a, 8)[0] = tile[tile]
+
+    def verdicts():
+        with ib.settings.override(cache=False):
+            plan = Prepared(ib.kernel(kernel)[1, 32], (WORDS,)).analysed.plan
+        return {each.verdict for each in audit_with_places(plan) if each.kind == "place"}
+
+    assert verdicts() == {Verdict.CONFIRMED}
+    monkeypatch.setattr(
+        shared_memory, "scratch", lambda cx, size, own=shared_memory.scratch: own(cx, size - 16)
+    )
+    assert Verdict.REFUTED in verdicts()

@@ -8,18 +8,23 @@ from differential.internals import Prepared
 import inbounds as ib
 from audit import workloads
 from audit.auditor import audit
+from audit.places import audit_with_places
 from inbounds import kernels
 
 
-def assert_confirmed(plans):
+def assert_confirmed(plans, audit=audit):
     obligations = [each for plan in plans if plan for each in audit(plan)]
     assert any(each.kind == "check" for each in obligations)
     assert not [str(each) for each in obligations if each.verdict]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "tile_ops"])
 def test_random_programs(family):
-    assert_confirmed(workloads.random_plan(family, seed) for seed in range(4))
+    assert_confirmed(workloads.random_plan(family, seed) for seed in range(1 if family == "numpy" else 4))
+
+
+def test_a_random_program_of_tiles_with_its_places_in_shared_memory():
+    assert_confirmed([workloads.random_plan("tile_ops", 0)], audit_with_places)
 
 
 def test_the_librarys_smallest_kernels_and_that_the_long_run_reaches_all():

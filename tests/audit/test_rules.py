@@ -1,4 +1,4 @@
-"""The prover's rules and the operations on views, for all operands. `run.py rules` adds the wider types."""
+"""The prover's rules and the operations on views, for all operands. `run.py rules` adds the slower cases."""
 
 import pytest
 
@@ -25,6 +25,6 @@ def test_polynomials_equal_their_values_and_the_facts_of_their_atoms_hold():
         assert set(polynomials.verdicts(polynomials.chain(seed))) == {Verdict.CONFIRMED}, seed
 
 
-@pytest.mark.parametrize("name", views.OPERATIONS)
+@pytest.mark.parametrize("name", [name for name in views.OPERATIONS if not name.startswith("stepped")])
 def test_an_operation_keeps_the_axioms_of_views(name):
     assert set(views.OPERATIONS[name]()) == {Verdict.CONFIRMED}

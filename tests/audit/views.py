@@ -144,6 +144,21 @@ def sliced(step):
     return trial.verdicts(result, lambda i, *rest: (_scaled(trial.term(low), step, i), *rest))
 
 
+def stepped(has_bounds):
+    """The step is an unknown too."""
+    trial = Trial(1, i32)
+    low, high, step = trial.numbers
+    result = memory.narrow(
+        trial.cx, trial.view, [slice(low, high, step) if has_bounds else slice(None, None, step)], ""
+    )
+
+    def source_of(i, byte):
+        last, own = ("-", trial.machine.term(trial.view.shape[0]), 1), trial.term(step)
+        return _scaled(trial.term(low) if has_bounds else ("ite", ("<", own, 0), last, 0), own, i), byte
+
+    return trial.verdicts(result, source_of)
+
+
 def from_the_end(step):
     trial = Trial(1, i32)
     item = slice(None, None, step) if step < 0 else slice(memory.FromEnd(-7), memory.FromEnd(-2), step)
@@ -258,6 +273,7 @@ OPERATIONS = {
     for operation, *cases in [
         (indexed, ()),
         (sliced, (1,), (3,), (i32.max,)),
+        (stepped, (True,), (False,)),
         (from_the_end, (2,), (-1,), (-3,)),
         (reinterpreted, (i64, u8), (u8, i64), (i64, i32), (f32, i32), (_TRIPLE, i32), (i32, _TRIPLE)),
         (

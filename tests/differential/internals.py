@@ -4,6 +4,7 @@ import contextlib
 import functools
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import inbounds as ib
@@ -17,6 +18,8 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.runtime.backends.cpu.kernel import CpuKernel
 from inbounds.runtime.compile import passes, specialisation
+from inbounds.runtime.device.faults import print_log
+from inbounds.runtime.device.site_table import SiteTable, serialise_sites
 from inbounds.runtime.launch import execution
 from inbounds.runtime.launch.kernel import Launch, _is_aliased
 
@@ -77,12 +80,18 @@ class Prepared:
 
     def outcome(self, program, trips):
         words, blocks = list(self.arguments.words), self.domain
+        log = np.zeros(ir.LOG_WORDS, np.uint64) if program.prints else None
+        words += [] if log is None else [log.ctypes.data]
         if isinstance(program.geometry, ir.Forall):
             words, blocks = [*words, *self.domain], (1, 1, 1)
         _Thread.trips_left, _Thread.outcome, _Thread.block = trips, Outcome(), 0
         _Thread.ranges = self.analysed.plan.findings.values if program is self.original else {}
         _Thread.floats = _deciding_floats(program) if program is self.original else []
-        interpreter.run(program, words, blocks, execution._spans(program, self.arguments, None))
+        interpreter.run(program, words, blocks, execution._spans(program, self.arguments, log))
+        if log is not None and not _Thread.outcome.faults:
+            functions = self.analysed.dependencies.functions
+            with _Thread.outcome.listening():
+                print_log(SiteTable(serialise_sites(program, functions), functions, program.geometry), log)
         return _Thread.outcome
 
 

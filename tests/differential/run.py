@@ -4,23 +4,24 @@
     python tests/differential/run.py --launches 10000 --jobs 16 --device cuda --per-program 30
     python tests/differential/run.py --programs 2000 --family tiles
 
-Each seed gives one random kernel of one family: `scalar` code for single threads, chains of `views`, loops
-over `long` arrays, or `tiles`. It goes through this:
+Each seed gives one random kernel of one family: `scalar` code for single threads, the same with more of
+`python`, functions of `numpy`, chains of `views`, loops over `long` arrays, `tiles`, or `tile_ops` such as
+gathers and scans. It goes through this:
 
 1. Arguments are drawn, and then mutated towards the boundaries of the kernel's checks. The interpreter runs
    the unplaced program on them. That is the oracle. Each integer that a thread ends with must be in the range
    that the prover found for it. A launch is kept if its checks see other numbers than in any earlier one, and
    if about half still fault. One that breaks an `ib.require`, or takes too many loop iterations, is dropped.
-2. The oracle must have changed no byte outside the writable arguments. Except for `scalar` kernels, a model
-   that uses none of the compiler must also agree with it. The race detector must pass one launch of tile
-   code.
+2. The oracle must have changed no byte outside the writable arguments. Except for `scalar` and `python`
+   kernels, a model that uses none of the compiler must also agree with it. The race detector must pass one
+   launch of tile code.
 3. The interpreter runs the placement that the runtime selects under `release`. It verifies every access and
    every claim of a pass, in every thread, even after another has faulted. Each thread must fail the oracle's
    check with the oracle's values, and all memory must be the oracle's. Only the verdict is compared when a
    kernel with collectives faults, or a thread whose iterations run side by side.
 4. That very program is launched natively through the public API, on the CPU sometimes from a thread that
-   flushes denormals. The verdict must be the oracle's, and so must every byte without a fault, and every byte
-   outside the writable arguments with one.
+   flushes denormals. The verdict must be the oracle's, and so must every byte and every printed line without
+   a fault, and every byte outside the writable arguments with one.
 5. The first two launches of each verdict also go through steps 3 and 4 under `debug` and `in_place`, unless
    they need a second variant there. The interpreter also runs them narrowed, not narrowed, and with launch
    checks, hoisting or our rewrites switched off.
@@ -68,7 +69,7 @@ def run_seeds(seeds, launches, options):
     for seed in seeds:
         if is_over(counts, launches, options):
             break
-        family = options.family or family_of(seed)
+        family = family_of(seed, options.family)
         try:
             counts += trial.run(seed, device, family, options.per_program) + Counter([family])
         except trial.Disagreement as disagreement:
@@ -81,7 +82,7 @@ def run_seeds(seeds, launches, options):
 
 def save(seed, text, options):
     options.failures.mkdir(parents=True, exist_ok=True)
-    path, family = options.failures / f"seed_{seed}.py", options.family or family_of(seed)
+    path, family = options.failures / f"seed_{seed}.py", family_of(seed, options.family)
     again = f"--device {options.device} --family {family} --per-program {options.per_program}"
     path.write_text(f"{text}# To repeat it: {again} --first-seed {seed} --programs 1\n")
     print(f"seed {seed} disagrees: {path}", flush=True)
@@ -155,7 +156,9 @@ def main():
     parser.add_argument("--per-program", type=int, default=120, help="the most distinct launches of one")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="a device, or interpreter to run nothing natively")
-    parser.add_argument("--family", choices=FAMILIES, help="by default, all")
+    parser.add_argument(
+        "--family", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="by default, all"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--failures", type=Path, default=Path("build/differential"), help="where they go")
     options = parser.parse_args()

@@ -45,6 +45,12 @@ def test_iterators_and_slice_assignments_agree_with_the_interpreter(device):
     assert 0 < counts["faults"] < counts["distinct"]
 
 
+def test_functions_of_python_and_numpy_agree_with_the_interpreter_and_with_python(device):
+    counts = totals(device, "numpy", range(4 if device == "cpu" else 30), 4)
+
+    assert 0 < counts["faults"] < counts["distinct"] == counts["modelled"]
+
+
 def test_chains_of_views_agree_with_the_interpreter_and_with_python(device):
     counts = totals(device, "views", range(30 if device == "cpu" else 15), 16)
 
@@ -66,3 +72,9 @@ def test_tile_code_agrees_with_the_interpreter_and_with_numpy(device, batch, ass
 
     assert 0 < counts["faults"] < counts["distinct"] == counts["modelled"]
     assert counts["watched"]
+
+
+def test_gathers_scans_and_prints_of_tiles_agree_with_the_interpreter_and_with_numpy(device):
+    counts = totals(device, "tile_ops", (22, 728) if device == "cpu" else (22, 411, 728, 738, 890), 3)
+
+    assert counts["faults"] < counts["distinct"] == counts["modelled"]

@@ -18,8 +18,9 @@ from inbounds.checks import (
 )
 from inbounds.checks.host_values import HostValues
 from inbounds.codegen.interpreter import InvalidProgramError
-from inbounds.frontend import memory, views
-from inbounds.frontend.tiles import grids
+from inbounds.frontend import iteration, memory, views
+from inbounds.frontend.comprehensions import Comprehension
+from inbounds.frontend.tiles import grids, printing, scans
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import boolean, i64
@@ -232,6 +233,34 @@ def a_launch_test_on_a_float(patch):
 @bug(6, "tiles")
 def a_pipeline_that_runs_off_a_leading_axis(patch):
     patch.setattr(grids, "tile_or_empty", lambda cx, grid, at: grids.moved(cx, grid, *grid.open_axes, at))
+
+
+@bug(25, "numpy")
+def a_run_time_step_that_loses_elements(patch):
+    def count_steps(original, cx, distance, step):
+        return original(cx, distance if isinstance(step, ir.Const) else cx.op(Opcode.SHR, distance, 1), step)
+
+    wrap(patch, memory, "count_steps", count_steps)
+
+
+@bug(327, "numpy")
+def a_generator_that_is_evaluated_whole(patch):
+    wrap(
+        patch,
+        Comprehension,
+        "as_iterator",
+        lambda original, self: iteration.expanded(self.cx, original(self)),
+    )
+
+
+@bug(728, "tile_ops")
+def a_reverse_scan_that_runs_forwards(patch):
+    wrap(patch, scans, "scan", lambda original, *args: original(*args[:-1], False))
+
+
+@bug(22, "tile_ops")
+def a_tile_that_is_printed_backwards(patch):
+    wrap(patch, printing, "shown_elements", lambda original, *args: original(*args)[::-1])
 
 
 @pytest.mark.parametrize(("plant", "first_seed", "family"), BUGS)

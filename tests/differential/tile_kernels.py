@@ -32,10 +32,10 @@ class Source:
 
 
 def generate(random):
-    return _Writer(random).source()
+    return Writer(random).source()
 
 
-class _Writer:
+class Writer:
     def __init__(self, random):
         self.random, self.lines, self.depth, self.names = random, [], 1, 0
         self.tiles, self.counters, self.loops = {}, [], 0

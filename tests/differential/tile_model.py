@@ -1,5 +1,6 @@
 """What tile code means, in NumPy. The interpreter cannot say: it gets tiles as code for single threads."""
 
+import functools
 import itertools
 import re
 from types import SimpleNamespace
@@ -11,6 +12,14 @@ from differential.tile_kernels import CHOSEN_THREAD
 
 
 class Tile(np.ndarray):
+    is_data = True  # A tile that has just been loaded has a mask here, which is false for its padding.
+
+    def __getitem__(self, items):
+        indices = [each for each in _as_tuple(items) if isinstance(each, np.ndarray)]
+        if any((each < 0).any() for each in indices):
+            raise Fault
+        return super().__getitem__(items)
+
     def shared(self):
         return self
 
@@ -21,9 +30,13 @@ class Tile(np.ndarray):
         return self ^ other
 
 
+def _as_tuple(items):
+    return items if isinstance(items, tuple) else (items,)
+
+
 def _checked(items, shape):
     """An index or a slice for each of the first axes. Only -1, if written so, counts from the end."""
-    items = items if isinstance(items, tuple) else (items,)
+    items = _as_tuple(items)
     for item, extent in zip(items, shape, strict=False):
         if isinstance(item, slice):
             is_valid = 0 <= (item.start or 0) <= (extent if item.stop is None else item.stop) <= extent
@@ -46,11 +59,34 @@ class View:
         return View(self.array.T)
 
     def __getitem__(self, items):
+        if _has_tile(items):
+            return self.update(items, 0, None)
         found = self.array[_checked(items, self.array.shape)]
         return View(found) if found.ndim else int(found)
 
     def __setitem__(self, items, value):
-        self.array[_checked(items, self.array.shape)] = value
+        if _has_tile(items):
+            self.update(items, value, lambda old, new: new)
+        else:
+            self.array[_checked(items, self.array.shape)] = value
+
+    def update(self, items, value, function):
+        """Applies a function to each element that tiles name, and gives the old values. It skips padding."""
+        *indices, values = np.broadcast_arrays(*items, value)
+        is_data = functools.reduce(
+            np.logical_and, (getattr(each, "is_data", True) for each in (*items, value))
+        )
+        old = np.zeros(values.shape, self.array.dtype)
+        for at in map(tuple, np.argwhere(np.broadcast_to(is_data, old.shape))):
+            place = _checked(tuple(each[at] for each in indices), self.array.shape)
+            old[at] = self.array[place]
+            if function:
+                self.array[place] = function(old[at], values[at])
+        return old.view(Tile)
+
+
+def _has_tile(items):
+    return any(np.ndim(item) for item in _as_tuple(items))
 
 
 class Piece(View):
@@ -87,8 +123,11 @@ class Grid:
 
     def _padded(self, part):
         tile = np.full(self.sizes, self.padding, part.dtype)
-        tile[tuple(map(slice, part.shape))] = part
-        return tile.reshape(self.shape).view(Tile)
+        is_data, inside = np.zeros(self.sizes, bool), tuple(map(slice, part.shape))
+        tile[inside], is_data[inside] = part, True
+        tile = tile.reshape(self.shape).view(Tile)
+        tile.is_data = is_data.reshape(self.shape)
+        return tile
 
     def __getitem__(self, items):
         tiles = list(map(self._padded, self._parts(items)))
@@ -111,13 +150,43 @@ def _map(function, tile, *others):
     return np.reshape([function(each, *others) for each in tile.ravel().tolist()], tile.shape)
 
 
-def _scan(function, tile, axis):
-    return np.apply_along_axis(lambda line: list(itertools.accumulate(line, function)), axis, tile)
+def _scan(function, given, axis, reverse=False):
+    order = slice(None, None, -1 if reverse else 1)
+    lines = zip(*(np.moveaxis(each, axis, 0)[order] for each in _as_tuple(given)), strict=True)
+    if not isinstance(given, tuple):
+        function = lambda a, b, of_numbers=function: (np.vectorize(of_numbers)(*a, *b),)  # noqa: E731
+    columns = zip(*itertools.accumulate(lines, function), strict=True)
+    results = tuple(np.moveaxis(np.array(each)[order], 0, axis).view(Tile) for each in columns)
+    return results if isinstance(given, tuple) else results[0]
 
 
+def _argsort(tile, axis, descending):
+    return np.argsort(-tile if descending else tile, axis, stable=True)
+
+
+def _random_bits(seed, offsets):
+    """The first word of Philox 4x32-10."""
+    a, b, c, d = offsets.astype(np.uint64), 0, np.uint64(0), 0
+    for step in range(10):
+        first, second = ((key + step * weyl) % 2**32 for key, weyl in ((seed, 0x9E3779B9), (0, 0xBB67AE85)))
+        p, q = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = q >> 32 ^ b ^ first, q % 2**32, p >> 32 ^ d ^ second, p % 2**32
+    return a
+
+
+def _atomic(function):
+    return lambda view, items, value: view.update(items, value, function)
+
+
+_ATOMICS = {
+    **{name: getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor")},
+    **{"add": np.add, "min": min, "max": max, "exchange": lambda old, new: new},
+}
 _TYPES = {"i32": np.int32, **dict.fromkeys(("f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"), np.float64)}
 _IB = SimpleNamespace(
     **{name: _cast(dtype) for name, dtype in _TYPES.items()},
+    **{f"atomic_{name}": _atomic(function) for name, function in _ATOMICS.items()},
+    random=SimpleNamespace(bits=_random_bits),
     function=lambda function: function,
     barrier=lambda: None,
     thread_id=lambda: CHOSEN_THREAD,
@@ -132,6 +201,8 @@ _IB = SimpleNamespace(
         where=lambda *operands: np.where(*operands).view(Tile),
         map=_map,
         scan=_scan,
+        argsort=_argsort,
+        sort=lambda tile, axis, descending: np.take_along_axis(tile, _argsort(tile, axis, descending), axis),
         pipeline=_pipeline,
     ),
 )
@@ -148,4 +219,7 @@ def run(source, launch, outcome):
         places = itertools.product(*map(range, _counts(out.array, source.piece)))
         outs = [Piece(out.array, source.piece, index) for index in places]
     for own in outs if source.piece else [out]:
-        names["kernel"](own, *others)
+        try:
+            names["kernel"](own, *others)
+        except IndexError as error:  # of a tile
+            raise Fault from error

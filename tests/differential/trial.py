@@ -121,7 +121,7 @@ class _Trial:
     def modelled(self):
         outcome, (_, read) = Outcome(), self.launch.stage("cpu")
         try:
-            with np.errstate(all="ignore", divide="raise"):
+            with np.errstate(all="ignore", divide="raise"), outcome.listening():
                 self.family.model(self.source, self.launch, outcome)
         except (Fault, FloatingPointError):
             outcome.faults.append("the model's")
@@ -135,23 +135,27 @@ class _Trial:
         if self.family.model and self.launch.is_modelled:
             self.stage, model = "the model", self.modelled()
             if not (model.may_fault and expected.faults):
-                self.verify(model.faults, model.memory, expected)
+                self.verify(model, expected)
             expected.chain, expected.largest_empty = model.chain, model.largest_empty
             self.counts["modelled"] += 1
         if self.family.looks_for_races and not expected.faults and not self.counts["watched"]:
             self.stage, (arguments, _) = "the race detector", self.launch.stage("cpu")
-            with ib.settings.override(detect_races=True):
+            with ib.settings.override(detect_races=True), Outcome().listening():
                 self.launch.of(self.kernels["release"])(*arguments)
             self.counts["watched"] += 1
 
     def verify_guards(self, memory):
         assert self.launch.guards(memory) == self.launch.guards(self.launch.initial), "guard bytes changed"
 
-    def verify(self, faults, memory, expected):
-        if faults or memory != expected.memory:
-            self.verify_guards(memory)
+    def verify(self, actual, expected):
+        faults = actual.faults
+        if faults or actual.memory != expected.memory:
+            self.verify_guards(actual.memory)
         assert bool(faults) == bool(expected.faults), f"it has the faults {faults}, not {expected.faults[:4]}"
-        assert faults or memory == expected.memory, "the memory differs"
+        assert faults or actual.memory == expected.memory, "the memory differs"
+        assert faults or actual.printed == expected.printed, (
+            f"it prints {actual.printed}, not {expected.printed}"
+        )
 
     # What is held to them
 
@@ -202,21 +206,22 @@ class _Trial:
         self.interpret(program, expected, policy)
         if not self.device:
             return
-        self.stage, (arguments, read), faults = (
+        self.stage, (arguments, read), actual = (
             f"{policy} on {self.device}",
             self.launch.stage(self.device),
-            [],
+            Outcome(),
         )
         if self.on_gpu:
             assert self.prepared(policy, arguments).selected(True) in self.passed, "it was not interpreted"
         self.events.clear()
         try:
-            with self.float_mode():
+            with self.float_mode(), actual.listening():
                 self.launch.of(self.kernels[policy])(*arguments)
             ib.synchronize(self.device)
         except ib.Fault as fault:
-            faults.append(fault)
-        self.verify(faults, read(), expected)
+            actual.faults.append(fault)
+        actual.memory = read()
+        self.verify(actual, expected)
         self.counts["native"] += 1
         # Only the launch that compiles some code shows whether it is vectorised.
         self.vectorised.update([(policy, program)] * ("vectorised" in self.events))

@@ -4,6 +4,7 @@ Each loaded number has a hint, which says what would be a valid value there. Onl
 stores through a view. All integers are `int`, so that plain Python can run the kernel.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,6 +58,7 @@ class _Writer:
         dtype = self.pick("u8", "u8", "i16", "i32", "i64", "i64")
         self.chain = [_Link("data", dtype, max(ndim, 2 * (self.layout == "empty")), is_plain, is_plain)]
         self.stores = self.layout != "broadcast" and self.chance(0.4)
+        self.loads_steps = copy.copy(random).random() < 0.5
         self.from_scalars = self.pick(0, 0, 0.3, 0.9)
 
     def pick(self, *choices):
@@ -128,6 +130,10 @@ class _Writer:
             high = f"{low} + {self.load(f'between(0, {extent} - {low})')}"
         elif step > 0 and (not low or self.chance(0.5)):
             high = self.load(f"between({low or 0}, {extent})")
+        if abs(step) > 1 and self.loads_steps:
+            step = self.load(
+                self.pick(*[f"between({1 if low or high else -3}, 3)"] * 3, "between(1, 2**63 - 1)")
+            )
         self.link(
             view,
             f"{view.name}[{':, ' * axis}{low}:{high}{f':{step}' * (step != 1)}]",

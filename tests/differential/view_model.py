@@ -56,6 +56,8 @@ class View:
         for item, extent, stride in zip(items, window.shape, window.strides, strict=True):
             if isinstance(item, slice):
                 _require(0 <= (item.start or 0) <= (extent if item.stop is None else item.stop) <= extent)
+                is_whole = item.start is None and item.stop is None
+                _require(item.step is None or item.step > 0 or (item.step < 0 and is_whole))
                 chosen = range(extent)[item]
                 shape.append(len(chosen))
                 strides.append(stride * chosen.step)

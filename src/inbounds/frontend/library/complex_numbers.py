@@ -29,6 +29,7 @@ from inbounds.frontend import (
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import complex_formulas as formulas
+from inbounds.frontend.library import numpy_functions
 from inbounds.frontend.library.arithmetic import math_function, python_float
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary
@@ -261,9 +262,12 @@ def _phase(cx: Context, z: Any, /) -> Any:
     return math_function(cx, "atan2", *reversed(numbers.as_complex(cx, z).parts))
 
 
-@implements(np.angle)
+@overloads(_COMPLEX, np.angle)
 def _angle(cx: Context, z: Any, /) -> Any:
     return operators.float_operation(cx, Opcode.MATH, *reversed(_promoted(cx, z)[0].parts), attribute="atan2")
+
+
+numpy_functions.register(np.angle, _angle)
 
 
 @implements(cmath.polar)

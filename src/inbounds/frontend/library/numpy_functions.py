@@ -42,7 +42,7 @@ def as_numpy(value: Any) -> Any:
     return Number(value.value) if isinstance(value, Number) else value
 
 
-def _register(function: Any, rule: Rule) -> None:
+def register(function: Any, rule: Rule) -> None:
     """Registers a rule on numbers as that of a NumPy function."""
 
     def apply(cx: Context, *args: Any, **keywords: Any) -> Any:
@@ -100,9 +100,9 @@ for _name in (
     *("sqrt", "cbrt", "fabs", "rint", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "copysign"),
 ):
-    _register(getattr(np, _name), _math(_name))
+    register(getattr(np, _name), _math(_name))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"):
-    _register(getattr(np, f"arc{_name}"), _math(f"a{_name}"))
+    register(getattr(np, f"arc{_name}"), _math(f"a{_name}"))
 
 
 def _rounding(name: str) -> Rule:
@@ -110,7 +110,7 @@ def _rounding(name: str) -> Rule:
 
 
 for _function, _name in ((np.floor, "floor"), (np.ceil, "ceil"), (np.trunc, "trunc"), (np.fix, "trunc")):
-    _register(_function, _rounding(_name))
+    register(_function, _rounding(_name))
 
 
 def _round(cx: Context, a: Any, decimals: Any = 0) -> Any:
@@ -256,7 +256,7 @@ _OPERATORS: dict[Rule, dict[Any, type]] = {
 }
 for _translate, _kinds in _OPERATORS.items():
     for _function, _kind in _kinds.items():
-        _register(_function, _operator(_translate, _kind))
+        register(_function, _operator(_translate, _kind))
 
 _OTHERS: dict[Any, Rule] = {
     np.abs: lambda cx, x, /: x if type_of(x) is boolean else RULES[abs](cx, x),
@@ -291,4 +291,4 @@ _OTHERS: dict[Any, Rule] = {
     np.where: _where,
 }
 for _function, _rule in _OTHERS.items():
-    _register(_function, _rule)
+    register(_function, _rule)
