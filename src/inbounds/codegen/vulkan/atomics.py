@@ -10,6 +10,10 @@ from inbounds.ir.ops import PROVED, Opcode
 from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, f32, i32, u32
 
 
+def _word(type: Scalar) -> Scalar:
+    return UNSIGNED[max(type.itemsize, 4)]
+
+
 class Atomics(Rewriter):
     def __init__(self, original: ir.Program, device: DeviceProperties) -> None:
         super().__init__(original)
@@ -30,8 +34,16 @@ class Atomics(Rewriter):
         adds_f32 = device.shared_f32_atomic_add if is_shared else device.buffer_f32_atomic_add
         if not type.is_float or (type is f32 and op.attribute == "add" and adds_f32):
             super().operation(op)
+        elif op.code is Opcode.ATOMIC_LOAD:
+            pointer, shift = self.enclosing_word(pointer, type)
+            self.copies[op.results[0]] = self.extract(
+                self.op(op.code, pointer, type=_word(type)), shift, type
+            )
         else:
-            self.copies[op.results[0]] = self.swap_until_done(op.attribute, pointer, values[0])
+            if op.code is Opcode.ATOMIC_STORE:
+                self.emit(Opcode.FENCE)
+            old = self.swap_until_done(op.attribute or "exchange", pointer, values[0])
+            self.copies.update(dict.fromkeys(op.results, old))
 
     def private(self, op: ir.Op, pointer: ir.Value, type: Scalar, values: list[ir.Value]) -> list[ir.Value]:
         """An atomic on a local array, which no other thread sees."""
@@ -53,19 +65,26 @@ class Atomics(Rewriter):
             return self.op(Opcode.MATH, old, value, attribute=f"f{name}")
         return self.op(Opcode[name.upper()], old, value)
 
+    def enclosing_word(self, pointer: ir.Value, type: Scalar) -> tuple[ir.Value, ir.Value]:
+        """The address of the word that holds an element, and the position of the element's first bit."""
+        if type.bits >= 32:
+            return pointer, ir.Const(i32, 0)
+        offset = self.op(Opcode.AND, self.op(Opcode.ADDRESS, pointer, type=i32), 3)
+        return self.element(pointer, offset, -1), self.op(Opcode.MUL, offset, 8)
+
+    def extract(self, word: ir.Value, shift: ir.Value, type: Scalar) -> ir.Value:
+        bits = self.cast(self.op(Opcode.SHR, word, shift, attribute=PROVED), UNSIGNED[type.itemsize])
+        return self.reinterpret(bits, type)
+
     def swap_until_done(self, name: str, pointer: ir.Value, value: ir.Value) -> ir.Value:
         """Updates a float. A narrow one is swapped with the rest of its word, which stays as it is."""
-        type, bits = value.type, UNSIGNED[value.type.itemsize]
-        word = bits if bits.itemsize >= 4 else u32
-        shift: ir.Value = ir.Const(i32, 0)
-        if word is not bits:
-            offset = self.op(Opcode.AND, self.op(Opcode.ADDRESS, pointer, type=i32), 3)
-            pointer, shift = self.element(pointer, offset, -1), self.op(Opcode.MUL, offset, 8)
+        type, bits, word = value.type, UNSIGNED[value.type.itemsize], _word(value.type)
+        pointer, shift = self.enclosing_word(pointer, type)
         first = self.op(Opcode.ATOMIC_LOAD, pointer, type=word, attribute=RELAXED)
         with self.scope(type) as done, self.loop(first) as attempt:
             (expected,) = attempt.carried
-            old_bits = self.cast(self.op(Opcode.SHR, expected, shift, attribute=PROVED), bits)
-            old = self.reinterpret(old_bits, type)
+            old = self.extract(expected, shift, type)
+            old_bits = self.reinterpret(old, bits)
             new_bits = self.reinterpret(self.updated(name, old, value), bits)
             change = self.op(Opcode.XOR, self.cast(old_bits, word), self.cast(new_bits, word))
             wanted = self.op(Opcode.XOR, expected, self.op(Opcode.SHL, change, shift, attribute=PROVED))

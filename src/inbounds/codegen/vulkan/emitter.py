@@ -219,7 +219,7 @@ class _FunctionEmitter(MemoryEmitter):
             return self.atomic(op, *args)
         match op.code:
             case Opcode.LOAD:
-                return self.load(op, *args)
+                return self.load(op, self.varying(op.args[0].type, *args))
             case Opcode.STORE:
                 self.store(op, *args)
             case Opcode.FENCE:
@@ -235,6 +235,15 @@ class _FunctionEmitter(MemoryEmitter):
             case _:
                 return [self.address(op, args)]
         return []
+
+    def varying(self, space: Pointer, address: int) -> int:
+        """The same address, in a form that a driver which speculates uniform loads cannot see to be uniform."""
+        if space is Pointer.LOCAL or not self.device.speculates_uniform_loads:
+            return address
+        f, type, word = self.f, self.module.scalar(u32), self.held_as(space)
+        zero = f.let(Op.ShiftRightLogical, type, self.use(header.GRID[1]), self.module.integer(16))
+        zero = f.let(Op.BitwiseAnd, type, zero, self.built_in(BuiltIn.LocalInvocationIndex))
+        return f.let(Op.IAdd, self.type_of(space), address, self.resize(zero, u32, word))
 
     def address(self, op: ir.Op, args: list[int]) -> int:
         f, module, type = self.f, self.module, self.result_type(op)

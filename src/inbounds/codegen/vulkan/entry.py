@@ -6,7 +6,9 @@ import dataclasses
 import functools
 import math
 
+from inbounds.checks.access import padded
 from inbounds.checks.host_floats import HostFloats
+from inbounds.codegen.gpu.vectorisation.vectoriser import VectorKernel
 from inbounds.codegen.vulkan import header
 from inbounds.codegen.vulkan.faults import RecordedFaults
 from inbounds.ir import nodes as ir
@@ -14,13 +16,26 @@ from inbounds.ir import ops
 from inbounds.ir.ops import PROVED, Opcode
 from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, boolean, f32, i32, i64, u32, u64
 
+# A local array can stay in registers only if no loop indexes it, so a small one is cleared without a loop.
+_MOST_UNROLLED = 32  # stores of 16 bytes
+
 
 class Entry(RecordedFaults):
-    """Under `forall`, each thread takes `items` indices, which lie FORALL_BLOCK apart."""
+    """Under `forall`, a thread takes `vector`'s consecutive indices if that applies to the launch.
 
-    def __init__(self, original: ir.Program, items: int) -> None:
+    Otherwise it takes indices that lie FORALL_BLOCK apart, and runs `interleaved` of them side by side.
+    """
+
+    def __init__(
+        self,
+        original: ir.Program,
+        host_floats: HostFloats,
+        interleaved: int = 1,
+        vector: VectorKernel | None = None,
+    ) -> None:
         super().__init__(original)
-        self.items, self.host_floats = items, HostFloats(original)
+        self.host_floats, self.interleaved, self.vector = host_floats, interleaved, vector
+        self.items = vector.width if vector else interleaved
         geometry = original.geometry
         self.threads = geometry.threads if isinstance(geometry, ir.Grid) else ir.FORALL_BLOCK
         self.words: list[ir.Parameter] = []
@@ -67,6 +82,19 @@ class Entry(RecordedFaults):
             self.copies[op.results[0]] = self.cast(self.identity(op.code, op.attribute), op.results[0].type)
         elif self.host_floats.computed.isdisjoint(op.results):
             super().operation(op)
+        if op.code is Opcode.LOCAL:
+            self.clear(self.get(op.results[0]), padded(op.attribute) // 16)
+
+    def clear(self, pointer: ir.Value, count: int) -> None:
+        """Zeroes a local array. An unwritten element could differ at each use, as in a check and its access."""
+        zeros = [ir.Const(u32, 0)] * 4
+        if count <= _MOST_UNROLLED:
+            for number in range(count):
+                self.store(self.element(pointer, number, 16), *zeros)
+        else:
+            with self.counting(count) as loop:
+                self.store(self.element(pointer, loop.index, 16), *zeros)
+                self.jump(loop)
 
     def identity(self, code: Opcode, axis: int) -> ir.Value:
         geometry = self.original.geometry
@@ -80,33 +108,59 @@ class Entry(RecordedFaults):
         is_last = math.prod(geometry.block[axis + 1 :]) == 1
         return outer if is_last else self.op(Opcode.MOD, outer, geometry.block[axis])
 
+    def copy_check(self, check: ir.AnyCheck) -> None:
+        """A check in vectorised code reports its original's site, and its own lane's index."""
+        if not (self.vector and self.index and check in self.vector.sources):
+            return super().copy_check(check)
+        first, (original, lane) = self.index, self.vector.sources[check]
+        self.sites[check], self.index = self.sites[original], self.op(Opcode.ADD, first, lane)
+        super().copy_check(check)
+        self.index = first
+
     def forall(self) -> None:
-        type, body = self.shape[0].type, self.original.body
+        type = self.shape[0].type
         total = functools.reduce(functools.partial(self.op, Opcode.MUL), self.shape)
         start = self.op(Opcode.MUL, self.cast(header.block_id(self, 0), type), ir.FORALL_BLOCK * self.items)
-        first = self.op(Opcode.ADD, start, self.cast(self.position(Opcode.THREAD_ID), type))
-
-        def item(number: ir.Value) -> ir.Value:
-            distance = self.op(Opcode.MUL, self.cast(number, type), ir.FORALL_BLOCK)
-            return self.op(Opcode.ADD, first, distance, attribute=PROVED)
-
-        def run(index: ir.Value) -> None:
-            with self.when(self.op(Opcode.LT, index, total)) as self.targets[body]:
-                self.index, self.coordinates = index, self.locate(index)
-                self.nodes(body.body)
-
+        thread = self.cast(self.position(Opcode.THREAD_ID), type)
+        first = self.op(Opcode.ADD, start, thread, attribute=PROVED)
         if self.items == 1:
-            return run(first)
-        indices = [item(ir.Const(i32, number)) for number in range(self.items)]
-        with self.when(self.op(Opcode.LT, indices[-1], total)):
-            self.interleave(indices)
+            return self.run(self.original.body, first, total)
+        if self.vector:
+            self.nodes(self.vector.prelude)
+            applies, end = (
+                self.get(self.vector.applies),
+                self.op(Opcode.ADD, start, ir.FORALL_BLOCK * self.items),
+            )
+            if len(self.shape) == 1:  # Rows hold whole vectors, but a single one need not.
+                applies = self.op(Opcode.AND, applies, self.op(Opcode.LE, end, total))
+            with self.when(applies):
+                self.run(
+                    self.vector.body,
+                    self.op(Opcode.ADD, start, self.op(Opcode.MUL, thread, self.items)),
+                    total,
+                )
+                self.jump(self.exit)
+        with self.when(self.op(Opcode.LT, self.item(first, self.items - 1), total)):
+            with self.counting(self.items // self.interleaved) as rounds:
+                self.interleave(self.item(first, self.op(Opcode.MUL, rounds.index, self.interleaved)))
+                self.jump(rounds)
             self.jump(self.exit)
         with self.counting(self.items) as loop:
-            run(item(loop.index))
+            self.run(self.original.body, self.item(first, loop.index), total)
             self.jump(loop)
 
-    def interleave(self, indices: list[ir.Value]) -> None:
-        """Runs each node for all of a thread's items in turn, so that their loads overlap."""
+    def item(self, first: ir.Value, number: ir.Value | int) -> ir.Value:
+        distance = self.cast(self.op(Opcode.MUL, number, ir.FORALL_BLOCK), first.type)
+        return self.op(Opcode.ADD, first, distance, attribute=PROVED)
+
+    def run(self, body: ir.Scope, index: ir.Value, total: ir.Value) -> None:
+        with self.when(self.op(Opcode.LT, index, total)) as self.targets[body]:
+            self.index, self.coordinates = index, self.locate(index)
+            self.nodes(body.body)
+
+    def interleave(self, first: ir.Value) -> None:
+        """Runs each node for several items in turn, so that their loads overlap."""
+        indices = [self.item(first, number) for number in range(self.interleaved)]
         states = [(dict(self.copies), index, self.locate(index)) for index in indices]
         for node in self.original.body.body[:-1]:
             for self.copies, self.index, self.coordinates in states:

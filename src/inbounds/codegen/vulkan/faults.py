@@ -24,7 +24,7 @@ class RecordedFaults(Rewriter):
 
     def __init__(self, original: ir.Program) -> None:
         super().__init__(original)
-        self.sites = {check: number for number, check in enumerate(original.checks())}
+        self.sites: dict[ir.Node, int] = {check: number for number, check in enumerate(original.checks())}
         self.waiting_loops = {
             loop
             for loop in ir.walk(original.body.body)

@@ -84,6 +84,9 @@ class DeviceProperties:
     fuses: tuple[int, ...] = ()
     """The widths at which GLSL's `Fma` is known to round once, as on NVIDIA's driver. Others use software."""
 
+    speculates_uniform_loads: bool = False
+    """The driver makes a load whose address is the same in all lanes even if no lane runs it, as lavapipe does."""
+
 
 class Shader(NamedTuple):
     """A compiled kernel. Every field after `tables` is plain JSON data."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from inbounds.checks.host_floats import HostFloats
 from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.codegen.gpu.coarsening import choose_coarsening
+from inbounds.codegen.gpu.vectorisation.vectoriser import VectorKernel, vectorise
 from inbounds.codegen.vulkan import tiles
 from inbounds.codegen.vulkan.arithmetic import Arithmetic
 from inbounds.codegen.vulkan.atomics import Atomics
@@ -19,7 +21,8 @@ from inbounds.ir import ops
 from inbounds.ir.types import f64
 
 TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True)
-_LONGEST_COARSENED = 1500  # nodes. Routines can make a short kernel too long to be worth several copies.
+# Routines can make a short `forall` too long to be worth a copy for each of several indices.
+_MOST_IN_ROUTINES = 2000  # nodes, in all copies together
 
 
 def lower(
@@ -31,16 +34,18 @@ def lower(
     subgroup_size = device.subgroup_size if has_warps and device.maximal_reconvergence else 0
     read_only = unshared | {each for each in program.parameters if each.role is ir.Role.DESCRIPTORS}
 
-    entry = Entry(program, choose_coarsening(program, options).items_per_thread)
+    host_floats, interleaved = HostFloats(program), choose_coarsening(program, options).items_per_thread
+    vector = vectorise(program, unshared, options, given=host_floats.computed) if interleaved > 1 else None
+    entry = Entry(program, host_floats, interleaved, vector if isinstance(vector, VectorKernel) else None)
     if entry.threads > device.max_threads:
         raise refusal(program, f"blocks of {entry.threads} threads, and the limit is {device.max_threads}")
     legal = _legalise(entry, device, subgroup_size)
-    if entry.items > 1 and _inlined_size(legal) > _LONGEST_COARSENED:
-        entry = Entry(program, 1)
+    if entry.items > 1 and _routines_size(legal) > _MOST_IN_ROUTINES:
+        entry = Entry(program, host_floats)
         legal = _legalise(entry, device, subgroup_size)
 
     emitter = ShaderEmitter(legal, device, read_only, subgroup_size)
-    floats = [("d" if value.type is f64 else "f4x", text) for value, text in entry.host_floats.passed.items()]
+    floats = [("d" if value.type is f64 else "f4x", text) for value, text in host_floats.passed.items()]
     return Shader(
         emitter.assemble(),
         bytes(emitter.tables),
@@ -68,6 +73,7 @@ def _legalise(entry: Entry, device: DeviceProperties, subgroup_size: int) -> ir.
     return Arithmetic(program, device).program()
 
 
-def _inlined_size(program: ir.Program) -> int:
-    nodes = ir.walk(program.body.body)
-    return sum(_inlined_size(node.routine) if isinstance(node, Call) else 1 for node in nodes)
+def _routines_size(program: ir.Program) -> int:
+    """How many nodes the routines add to a program once the driver has inlined them."""
+    routines = (node.routine for node in ir.walk(program.body.body) if isinstance(node, Call))
+    return sum(len(list(ir.walk(routine.body.body))) + _routines_size(routine) for routine in routines)

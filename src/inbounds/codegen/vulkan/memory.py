@@ -131,8 +131,7 @@ class MemoryEmitter(ControlEmitter):
         module, length = self.module, max(segment.size // cell.size, 1)
         array = module.array(module.vector(*cell), length, cell.size * is_block)
         if segment.space is Pointer.LOCAL:
-            # An unwritten variable may read differently at each use, as in a check and in its access.
-            return self.f.variable(array, module.constant(Op.ConstantNull, array))
+            return self.f.variable(array)
         if not is_block:
             return module.variable(StorageClass.Workgroup, array)
         module.extensions.add("SPV_KHR_workgroup_memory_explicit_layout")
