@@ -13,6 +13,7 @@ from inbounds.codegen.vulkan.rewriter import Rewriter, Variable
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import PROVED, WARP_SIZE, Opcode
+from inbounds.ir.tiles import bits_of
 from inbounds.ir.types import UNSIGNED, Pointer, boolean, u32, u64
 
 _TURNS = 3
@@ -27,16 +28,17 @@ class _Tally(NamedTuple):
 
 
 class Collectives(Rewriter):
-    """The rewrite for a device whose subgroups are warps."""
+    """The rewrite for a device whose subgroups are warps. Only tests give them a width other than 32."""
 
-    def __init__(self, original: ir.Program) -> None:
+    def __init__(self, original: ir.Program, width: int = WARP_SIZE) -> None:
         super().__init__(original)
+        self.width = width
         assert isinstance(original.geometry, ir.Grid)
         self.threads = original.geometry.threads
         self.prologue: ir.Region = []
         with self.inside(self.prologue):
             self.thread = self.position(Opcode.THREAD_ID)
-            self.lane = self.op(Opcode.AND, self.thread, WARP_SIZE - 1)
+            self.lane = self.op(Opcode.AND, self.thread, width - 1)
         self.tally = functools.cache(self.make_tally)
 
     def program(self) -> ir.Program:
@@ -82,11 +84,11 @@ class Collectives(Rewriter):
 
     def shuffle(self, mode: str, value: ir.Value, operand: ir.Value | int) -> ir.Value:
         if mode == "index":
-            source = self.op(Opcode.AND, operand, ir.Const(u32, WARP_SIZE - 1))
+            source = self.op(Opcode.AND, operand, ir.Const(u32, self.width - 1))
         else:
             code = {"xor": Opcode.XOR, "up": Opcode.SUB, "down": Opcode.ADD}[mode]
             source = self.op(code, self.lane, operand)
-            source = self.select(self.op(Opcode.LT, source, WARP_SIZE), source, self.lane)
+            source = self.select(self.op(Opcode.LT, source, self.width), source, self.lane)
         return self.by_words(value, lambda word: self.shuffle_word(word, source))
 
     def sum(self, code: Opcode, value: ir.Value) -> ir.Value:
@@ -96,11 +98,12 @@ class Collectives(Rewriter):
 
     def sum_by_shuffles(self, code: Opcode, value: ir.Value) -> ir.Value:
         """A WARP_SUM or WARP_SCAN, in the order that the IR specifies."""
+        distances = [1 << bit for bit in bits_of(self.width)]
         if code is Opcode.WARP_SUM:
-            for distance in (16, 8, 4, 2, 1):
+            for distance in reversed(distances):
                 value = self.op(Opcode.ADD, value, self.shuffle("xor", value, distance))
             return value
-        for distance in (1, 2, 4, 8, 16):
+        for distance in distances:
             total = self.op(Opcode.ADD, value, self.shuffle("up", value, distance))
             value = self.select(self.op(Opcode.LT, self.lane, distance), value, total)
         return value
@@ -171,7 +174,7 @@ class EmulatedCollectives(Collectives):
 
     def ballot(self, condition: ir.Value) -> ir.Value:
         bit = self.op(Opcode.SHL, self.cast(condition, u32), self.lane, attribute=PROVED)
-        return self.combine(bit, WARP_SIZE)
+        return self.combine(bit, self.width)
 
     def warp_sync(self) -> None:
         self.emit(Opcode.BARRIER)

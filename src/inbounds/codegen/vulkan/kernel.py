@@ -67,7 +67,9 @@ def _legalise(entry: Entry, device: DeviceProperties, subgroup_size: int) -> ir.
             program = FaultVotes(program).program()
         if program.ops(ops.WARP_COLLECTIVES) and not subgroup_size and entry.threads > ops.WARP_SIZE:
             program = Lockstep(program).program()
-        program = (Collectives if subgroup_size else EmulatedCollectives)(program).program()
+        program = (
+            Collectives(program, subgroup_size) if subgroup_size else EmulatedCollectives(program)
+        ).program()
     if program.ops(ops.ATOMICS):
         program = Atomics(program, device).program()
     return Arithmetic(program, device).program()
