@@ -113,6 +113,11 @@ def inline(module: Any, context: Any, machine: Any, bodies: str) -> None:
     _run(module, machine, ["always_inliner"])
 
 
+def remove_unused(module: Any, machine: Any) -> None:
+    """Deletes the functions and variables that nothing uses, if their linkage allows it."""
+    _run(module, machine, ["global_dead_code_eliminate"])
+
+
 def _run(module: Any, machine: Any, names: Iterable[str]) -> None:
     with (
         session() as binding,

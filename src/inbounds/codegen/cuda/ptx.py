@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +70,30 @@ def _libdevice() -> bytes:
     return path.read_bytes()
 
 
+@functools.lru_cache(maxsize=64)
+def _libdevice_functions(names: frozenset[str]) -> bytes:
+    """The bitcode of some functions and of what they use. The whole library takes 0.1 s to read."""
+    with (
+        llvm.session() as binding,
+        binding.create_context() as context,
+        binding.parse_bitcode(_libdevice(), context) as library,
+    ):
+        defined = [function for function in library.functions if not function.is_declaration]
+        wanted = [function for function in defined if function.name in names]
+        for function in defined:
+            function.linkage = "external" if function.name in names else "linkonce_odr"
+        llvm.remove_unused(library, _machine(OLDEST_CAPABILITY, False))
+        for function in wanted:
+            function.linkage = "linkonce_odr"  # It is dropped once it is inlined.
+        return bytes(library.as_bitcode())
+
+
 def compile_ptx(text: str, capability: int, level: int = 3) -> str:
     machine = _machine(capability, 'asm sideeffect "wgmma' in text, 81 if VECTOR_REDUCTION in text else 0)
     with llvm.session() as binding, llvm.parsed(text, machine) as (module, context):
-        if "@__nv_" in text:
-            library = binding.parse_bitcode(_libdevice(), context)
+        if names := frozenset(re.findall(r"@(__nv_\w+)", text)):
+            library = binding.parse_bitcode(_libdevice_functions(names), context)
             library.triple, library.data_layout = module.triple, module.data_layout
-            for function in library.functions:
-                if not function.is_declaration:
-                    function.linkage = "linkonce_odr"  # linked only if it is called, and dropped once inlined
             module.link_in(library)
         llvm.optimise(module, machine, level, vectorise=False)
         ptx = str(machine.emit_assembly(module))
