@@ -11,7 +11,7 @@ import functools
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from inbounds.checks import host_expressions, host_values
@@ -102,6 +102,7 @@ class _UpdateSearch:
         self.out = Builder([], program.body.where)
         self.expressions: dict[Any, ir.Value] = {}
         self.elements: dict[ir.Value, list[ir.Value]] = {}  # The operands of each address in `expressions`.
+        self.at_launch: set[ir.Value] = {_TRUE, *program.parameters}  # The values that no data goes into.
         self.threads: dict[Any, _SymbolicThread] = {}
         self.earlier_jumps: dict[ir.Node, list[ir.Jump] | None] = {}
         self.nodes = list(ir.walk(program.body.body))
@@ -149,7 +150,7 @@ class _UpdateSearch:
             earlier = [each for each in candidates if self.positions[each] < self.positions[node]]
             owners = (owner for each in earlier for owner, _ in self.ancestors(each) if owner not in around)
             # A later iteration of an earlier loop may jump away, or wait for a lock.
-            is_unsure = any(isinstance(owner, ir.Loop | ir.For) for owner in owners)
+            is_unsure = any(isinstance(owner, ir.AnyLoop) for owner in owners)
             jumps = sorted(
                 (each for each in earlier if isinstance(each, ir.Jump)), key=self.positions.__getitem__
             )
@@ -168,7 +169,8 @@ class _UpdateSearch:
                 if isinstance(definer, ir.Op)
                 else self.sources.get(value)
             )
-            queue += [each for each in more or () if each not in queue and len(queue) < _MOST_VISITED]
+            if more and len(queue) < _MOST_VISITED:
+                queue += [each for each in more if each not in queue]
 
     def updates(self) -> Iterator[_Update]:
         """Each load whose value is stored in the same array. One operation stands for a tile's update."""
@@ -194,11 +196,12 @@ class _UpdateSearch:
             return conditions
         for first, second in self.pairs(one, other):
             steps = [(first, op) for op in one] + [(second, op) for op in other]
+            if self.sure(thread.reaches(op) for thread, op in steps) is _FALSE:
+                continue
             address, *others = (thread.value(op.args[0]) for thread, op in steps)
-            same = self.all([self.is_same(address, each) for each in others])
-            if constant(same) != 0:
-                paths = [thread.reaches(op) for thread, op in steps]
-                conditions.append(self.all([same, first.exists(), second.exists(), *paths]))
+            same = self.sure(self.is_same(address, each) for each in others)
+            paths = [thread.reaches(op) for thread, op in steps]
+            conditions.append(self.sure([same, first.exists(), second.exists(), *paths]))
         return conditions
 
     def pairs(self, one: _Update, other: _Update) -> Iterator[tuple[_SymbolicThread, _SymbolicThread]]:
@@ -249,12 +252,15 @@ class _UpdateSearch:
         }
 
     def thread(self, position: dict[Axis, ir.Value]) -> _SymbolicThread:
-        return self.threads.setdefault(tuple(position.values()), _SymbolicThread(self, position))
+        if (key := tuple(position.values())) not in self.threads:
+            self.threads[key] = _SymbolicThread(self, position)
+        return self.threads[key]
 
     def shared(self, value: ir.Value) -> ir.Value:
         """Interns a constant, so that equal constants are one object."""
         if isinstance(value, ir.Const):
-            return self.expressions.setdefault((value.type, repr(value.value)), value)
+            value = self.expressions.setdefault((value.type, repr(value.value)), value)
+            self.at_launch.add(value)
         return value
 
     def number(self, number: int) -> ir.Value:
@@ -265,10 +271,21 @@ class _UpdateSearch:
         key = code, args, type, attribute
         if key not in self.expressions:
             self.expressions[key] = self.shared(self.out.op(code, *args, type=type, attribute=attribute))
+            if self.at_launch.issuperset(args):
+                self.at_launch.add(self.expressions[key])
         return self.expressions[key]
 
     def all(self, conditions: list[ir.Value]) -> ir.Value:
         return functools.reduce(functools.partial(self.op, Opcode.AND), dict.fromkeys([_TRUE, *conditions]))
+
+    def sure(self, conditions: Iterable[ir.Value]) -> ir.Value:
+        """Their conjunction, or False as soon as one of them is false or depends on data."""
+        needed = []
+        for condition in conditions:
+            if condition not in self.at_launch or constant(condition) == 0:
+                return _FALSE
+            needed.append(condition)
+        return self.all(needed)
 
     def is_same(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Whether two addresses are formed from one pointer by equal indices."""
@@ -296,6 +313,7 @@ class _SymbolicThread:
         self.search, self.position = search, position
         self.values: dict[ir.Value, ir.Value] = {}
         self.entries: dict[ir.Node, ir.Value] = {}
+        self.paths: dict[ir.Node, ir.Value] = {}
 
     def exists(self) -> ir.Value:
         search = self.search
@@ -303,7 +321,7 @@ class _SymbolicThread:
         return search.all([search.op(Opcode.LT, *pair) for pair in inner])
 
     def value(self, value: ir.Value, depth: int = 0) -> ir.Value:
-        if isinstance(value, ir.Const | ir.Parameter):
+        if isinstance(value, ir.Given):
             return self.search.shared(value)
         if value not in self.values:
             found = self._evaluate(value, depth + 1) if depth < _DEEPEST else None
@@ -317,7 +335,7 @@ class _SymbolicThread:
             return self._operation(definer, value, depth)
         if isinstance(definer, ir.For) and value is definer.index:
             return self.value(definer.args[0], depth)
-        if isinstance(definer, ir.Loop | ir.For):
+        if isinstance(definer, ir.AnyLoop):
             return self.value(incoming[0], depth) if value in definer.carried else None
         ends = [region[-1] for region in definer.regions]
         if (
@@ -349,11 +367,13 @@ class _SymbolicThread:
 
     def reaches(self, node: ir.Node) -> ir.Value:
         """A condition under which the thread is sure to run a node, unless it faults first."""
-        search = self.search
-        jumps = search.jumps_before(node)
-        assert jumps is not None  # `races` asks only about nodes that a thread can be sure to reach.
-        stays = [search.op(Opcode.XOR, self._enters(jump), _TRUE) for jump in jumps]
-        return search.all([self._enters(node), *stays])
+        if node not in self.paths:
+            search = self.search
+            jumps = search.jumps_before(node)
+            assert jumps is not None  # `races` asks only about nodes that a thread can be sure to reach.
+            stays = (search.op(Opcode.XOR, self._enters(jump), _TRUE) for jump in jumps)
+            self.paths[node] = search.sure(itertools.chain([self._enters(node)], stays))
+        return self.paths[node]
 
     def _enters(self, node: ir.Node) -> ir.Value:
         """Whether the branches and loops round a node lead to it."""
