@@ -27,7 +27,7 @@ def is_worth_copying(loop: ir.Loop | ir.For) -> bool:
     """Whether a loop is small enough to hoist checks out of."""
     limit = _LARGEST_INNERMOST
     for size, node in enumerate(ir.walk(loop.body)):
-        limit = _LARGEST_NEST if isinstance(node, ir.Loop | ir.For) else limit
+        limit = _LARGEST_NEST if isinstance(node, ir.AnyLoop) else limit
         if size >= limit:
             return False
     return True

@@ -148,7 +148,7 @@ def _only_chooses(branch: ir.If) -> bool:
         isinstance(region[-1], ir.Jump)
         and region[-1].target is branch
         and all(
-            isinstance(node, ir.Check | ir.RangeCheck)
+            isinstance(node, ir.AnyCheck)
             or (isinstance(node, ir.Op) and node.code in REMOVABLE)
             or (isinstance(node, ir.If) and _only_chooses(node))
             for node in region[:-1]

@@ -101,17 +101,25 @@ class Polynomial(dict[Monomial, int]):
         return total
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
-        return self.plus(other, 1) if isinstance(other, Polynomial) else self.plus(ONE, other)
+        if isinstance(other, Polynomial):
+            return self.plus(other, 1)
+        return self.plus(ONE, other) if other else self
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self.plus(other, -1) if isinstance(other, Polynomial) else self.plus(ONE, -other)
+        return self.plus(other, -1) if isinstance(other, Polynomial) else self + -other
 
     def __neg__(self) -> Polynomial:
         return self * -1
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if not isinstance(other, Polynomial):
+            if other == 1:
+                return self
             return Polynomial({monomial: own * other for monomial, own in self.items()} if other else ())
+        if (number := other.number) is not None:
+            return self * number
+        if (number := self.number) is not None:
+            return other * number
         product: dict[Monomial, int] = {}
         for left, a in self.items():
             for right, b in other.items():

@@ -105,9 +105,9 @@ class _Prover:
                 self.operation(node)
             elif isinstance(node, ir.Jump):
                 self.jump(node)
-            elif isinstance(node, ir.Check | ir.RangeCheck):
+            elif isinstance(node, ir.AnyCheck):
                 self.check(node)
-            elif isinstance(node, ir.Loop | ir.For):
+            elif isinstance(node, ir.AnyLoop):
                 self.loop(node)
             else:
                 assert isinstance(node, ir.Scope | ir.If)
@@ -196,7 +196,7 @@ class _Prover:
         return finding
 
     def jump(self, jump: ir.Jump) -> None:
-        if isinstance(jump.target, ir.Loop | ir.For):
+        if isinstance(jump.target, ir.AnyLoop):
             self.invariants[jump.target].verify(jump)
             return
         mark, incoming = self.open[jump.target]

@@ -142,7 +142,7 @@ class UniformityAnalysis:
             self.construct(node, replace(self.of(node.args[0]) | UNIFORM, cause=node.where))
         elif isinstance(node, ir.Scope):
             self.construct(node, UNIFORM)
-        elif isinstance(node, ir.Loop | ir.For):
+        elif isinstance(node, ir.AnyLoop):
             self.loop(node)
 
     def loop(self, node: ir.Loop | ir.For) -> None:
@@ -172,7 +172,7 @@ class UniformityAnalysis:
         control = UNIFORM
         for entry in self.open[depth:]:
             control |= entry.control
-        leaves_loop = any(isinstance(entry.node, ir.Loop | ir.For) for entry in self.open[depth + 1 :])
+        leaves_loop = any(isinstance(entry.node, ir.AnyLoop) for entry in self.open[depth + 1 :])
         for receiver, value in zip(ir.receivers(node.target), node.args, strict=True):
             # If every jump passes the same value, from the same iteration, the path taken does not matter.
             self.merge(
@@ -181,7 +181,7 @@ class UniformityAnalysis:
         # The threads that took this jump are missing from the rest of each construct that it crosses.
         for entry in self.open[depth:]:
             entry.control |= control
-            if entry.node is not node.target and isinstance(entry.node, ir.Loop | ir.For):
+            if entry.node is not node.target and isinstance(entry.node, ir.AnyLoop):
                 old = self.loop_exits.get(entry.node, UNIFORM)
                 self.loop_exits[entry.node] = old | control
                 self.changed |= self.loop_exits[entry.node] != old

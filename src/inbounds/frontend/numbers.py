@@ -36,11 +36,11 @@ from inbounds.ir.types import (
 
 def is_weak(value: Any) -> bool:
     """Whether a number is weakly typed: a literal or a `Weak`, which takes its type from its context."""
-    return isinstance(value, Weak | int | float) and not isinstance(value, bool)
+    return isinstance(value, (Weak, int, float)) and not isinstance(value, bool)
 
 
 def is_float(value: Any) -> bool:
-    return bool(value.value.type.is_float) if isinstance(value, Number | Weak) else isinstance(value, float)
+    return bool(value.value.type.is_float) if isinstance(value, (Number, Weak)) else isinstance(value, float)
 
 
 def literal_range(value: Weak | int) -> tuple[int, int]:

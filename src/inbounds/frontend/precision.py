@@ -20,7 +20,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.dataflow import Edges, closure
 from inbounds.ir.folding import fold
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import f32, f64
+from inbounds.ir.types import SCALARS, f32, f64
 
 _ROUNDING = {
     Opcode.ADD,
@@ -42,6 +42,7 @@ _NARROWABLE = _ROUNDING | {
 }
 # These operations take either type, and make no float.
 _INDIFFERENT = ops.COMPARISONS | {Opcode.BREAKPOINT}
+_INTEGERS = frozenset(scalar for scalar in SCALARS if scalar.is_integer)
 _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -74,7 +75,7 @@ def narrow(program: ir.Program, precision: Precision) -> None:
 
 
 def _is_constant_or_parameter(value: ir.Value) -> bool:
-    return isinstance(value, ir.Const | ir.Parameter)
+    return isinstance(value, ir.Given)
 
 
 class _Groups:
@@ -90,7 +91,7 @@ class _Groups:
             if source.type is result.type is f64:
                 self.users[source].append(result)
                 self._join(source, result)
-            elif all(getattr(value.type, "is_integer", False) for value in (source, result)):
+            elif source.type in _INTEGERS and result.type in _INTEGERS:
                 self.users[source].append(result)
         widenings = (op.results[0] for op in self.ops if op.code is Opcode.CAST and op.args[0].type is f32)
         self.from_f32 = closure(
@@ -100,7 +101,7 @@ class _Groups:
 
     def _flows(self) -> Iterator[tuple[ir.Value, ir.Value]]:
         for receiver, values in dataflow.sources(self.program).items():
-            yield from ((value, receiver) for value in values)
+            yield from ((value, receiver) for value in dict.fromkeys(values))
         for op in self.ops:
             if op.code in ops.ARITHMETIC or op.code in _NARROWABLE:
                 yield from ((arg, op.results[0]) for arg in op.args)
@@ -177,9 +178,7 @@ class _Groups:
             if (op.code is Opcode.LOAD and not op.attribute) or op.code in ops.ATOMICS:
                 data += op.results
         words, longs = (
-            closure(
-                (v for v in data if getattr(v.type, "is_integer", False) and v.type.bits == bits), self.users
-            )
+            closure((v for v in data if v.type in _INTEGERS and v.type.bits == bits), self.users)
             for bits in (32, 64)
         )
         for op in self.ops:
@@ -195,7 +194,7 @@ class _Groups:
         """
         rounding = {op.results[0] for op in self.ops if op.code in _ROUNDING}
         for node in self.nodes:
-            for value in node.carried if isinstance(node, ir.Loop | ir.For) else ():
+            for value in node.carried if isinstance(node, ir.AnyLoop) else ():
                 if value.type is f64 and value not in self.from_f32:
                     computed = rounding & closure([value], self.users)
                     yield from {value} & closure(computed, self.users)

@@ -322,7 +322,7 @@ def is_static(value: Any) -> bool:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Number | Weak | int | float)
+    return isinstance(value, (Number, Weak, int, float))
 
 
 def is_complex(value: Any) -> bool:

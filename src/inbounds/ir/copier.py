@@ -25,7 +25,7 @@ class Copier(Builder):
         return dataclasses.replace(self.original, body=body)
 
     def get(self, value: ir.Value) -> ir.Value:
-        return value if isinstance(value, ir.Const | ir.Parameter) else self.copies[value]
+        return value if isinstance(value, ir.Given) else self.copies[value]
 
     def all(self, values: Sequence[ir.Value]) -> list[ir.Value]:
         return [self.get(value) for value in values]
@@ -34,7 +34,7 @@ class Copier(Builder):
         self.where = node.where
         if isinstance(node, ir.Op):
             self.operation(node)
-        elif isinstance(node, ir.Check | ir.RangeCheck):
+        elif isinstance(node, ir.AnyCheck):
             self.copy_check(node)
         elif isinstance(node, ir.Jump):
             target = self.targets[node.target]

@@ -13,26 +13,27 @@ Edges = dict[ir.Value, list[ir.Value]]
 def sources(program: ir.Program) -> Edges:
     """For each value that a construct defines from others, the values that flow into it."""
     flows: Edges = defaultdict(list)
+    passed = defaultdict[ir.Construct, list[list[ir.Value]]](list)
     for node in ir.walk(program.body.body):
         if isinstance(node, ir.Jump):
-            pairs = list(zip(ir.receivers(node.target), node.args, strict=True))
-        elif isinstance(node, ir.Loop | ir.For):
-            pairs = list(zip(node.carried, ir.initial(node), strict=True))
-            pairs += zip(node.results, node.carried, strict=False)
-        else:
-            continue
-        for receiver, value in pairs:
-            flows[receiver].append(value)
+            passed[node.target].append(node.args)
+        elif isinstance(node, ir.AnyLoop):
+            passed[node].append(ir.initial(node))
+            flows.update(zip(node.results, ([value] for value in node.carried), strict=False))
+    for construct, rows in passed.items():
+        flows.update(zip(ir.receivers(construct), map(list, zip(*rows, strict=True)), strict=True))
     return flows
 
 
 def closure(values: Iterable[ir.Value], edges: Edges) -> set[ir.Value]:
     """The given values, and every value that the edges lead to from them."""
-    found, pending = set[ir.Value](), list(values)
+    found = set(values)
+    pending = list(found)
     while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += edges.get(value, ())
+        for value in edges.get(pending.pop(), ()):
+            if value not in found:
+                found.add(value)
+                pending.append(value)
     return found
 
 

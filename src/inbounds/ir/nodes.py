@@ -248,7 +248,9 @@ class For(Node):
 
 
 Construct = Scope | If | Loop | For
+AnyLoop = Loop | For
 AnyCheck = Check | RangeCheck
+Given = Const | Parameter  # The values that no node defines.
 
 
 @dataclass(frozen=True, slots=True)
@@ -295,7 +297,7 @@ class Program:
     remarks: list[Remark] = field(default_factory=list)
 
     def checks(self) -> list[AnyCheck]:
-        return [node for node in walk(self.body.body) if isinstance(node, Check | RangeCheck)]
+        return [node for node in walk(self.body.body) if isinstance(node, AnyCheck)]
 
     def ops(self, codes: frozenset[Opcode] | set[Opcode]) -> list[Op]:
         return [node for node in walk(self.body.body) if isinstance(node, Op) and node.code in codes]
@@ -307,7 +309,7 @@ def walk(region: Region) -> Iterator[Node]:
     while stack:
         for node in stack[-1]:
             yield node
-            if regions := node.regions:
+            if type(node) is not Op and (regions := node.regions):
                 stack.append(itertools.chain(*regions))
                 break
         else:
@@ -316,7 +318,7 @@ def walk(region: Region) -> Iterator[Node]:
 
 def receivers(construct: Construct) -> list[Value]:
     """The values that take the arguments of a jump to `construct`."""
-    return construct.carried if isinstance(construct, Loop | For) else construct.results
+    return construct.carried if isinstance(construct, AnyLoop) else construct.results
 
 
 def initial(loop: Loop | For) -> list[Value]:

@@ -17,6 +17,10 @@ def simplify(program: ir.Program) -> None:
     remove_unused(program)
 
 
+def _replace_arguments(node: ir.Node, replacements: dict[ir.Value, ir.Value]) -> None:
+    node.args = list(map(replacements.get, node.args, node.args))
+
+
 def _hoist_declarations(program: ir.Program) -> None:
     """Moves thread identity and storage to the start, with one value for each identity and table."""
     first: dict[object, ir.Op] = {}
@@ -25,7 +29,7 @@ def _hoist_declarations(program: ir.Program) -> None:
     def visit(region: ir.Region) -> None:
         kept = []
         for node in region:
-            node.args = [replacements.get(arg, arg) for arg in node.args]
+            _replace_arguments(node, replacements)
             for inner in node.regions:
                 visit(inner)
             if not (isinstance(node, ir.Op) and node.code in REMOVABLE and not node.args):
@@ -60,7 +64,8 @@ def _forward_unchanging(program: ir.Program) -> bool:
                 for inner in node.regions:
                     visit(inner, level + 1)
                 for receiver in ir.definitions(node):
-                    others = [v for v in map(resolve, flows.get(receiver, ())) if v is not receiver]
+                    incoming = dict.fromkeys(flows.get(receiver, ()))  # Most jumps pass the same few values.
+                    others = [v for v in map(resolve, incoming) if v is not receiver]
                     if (
                         others
                         and depth.get(others[0], 0) <= level
@@ -71,8 +76,9 @@ def _forward_unchanging(program: ir.Program) -> bool:
 
     visit(program.body.body, 0)
     if replacements:
+        resolved = {value: resolve(value) for value in replacements}
         for node in ir.walk(program.body.body):
-            node.args = [resolve(arg) for arg in node.args]
+            _replace_arguments(node, resolved)
         remove_unused(program)
     return bool(replacements)
 
@@ -84,7 +90,7 @@ def remove_unused(program: ir.Program) -> None:
     for node in ir.walk(program.body.body):
         if isinstance(node, ir.Op) and node.code in REMOVABLE:
             needs.update(dict.fromkeys(node.results, node.args))
-        elif not isinstance(node, ir.Jump | ir.Loop):
+        elif type(node) not in (ir.Jump, ir.Loop):
             pending += node.args[:3] if isinstance(node, ir.For) else node.args
     _sweep(program.body.body, closure(pending, needs), {program.body: []})
 
@@ -101,7 +107,7 @@ def _sweep(region: ir.Region, used: set[ir.Value], kept: dict[ir.Node, list[bool
         elif isinstance(node, ir.Construct):
             keep = kept[node] = [value in used for value in ir.receivers(node)]
             node.results = list(itertools.compress(node.results, keep))
-            if isinstance(node, ir.Loop | ir.For):
+            if isinstance(node, ir.AnyLoop):
                 node.carried = list(itertools.compress(node.carried, keep))
                 node.args = list(itertools.compress(node.args, [True] * (len(node.args) - len(keep)) + keep))
             for inner in node.regions:

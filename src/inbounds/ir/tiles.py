@@ -53,9 +53,8 @@ class TileLayout:
     @functools.cached_property
     def offsets(self) -> dict[Shape, int]:
         """The coordinates of thread 0's values, row by row, each with its position."""
-        free = [
-            [at for at in range(extent) if not at & self.mask(axis)] for axis, extent in enumerate(self.shape)
-        ]
+        masks = [(extent, self.mask(axis)) for axis, extent in enumerate(self.shape)]
+        free = [[at for at in range(extent) if not at & mask] for extent, mask in masks]
         return {offset: position for position, offset in enumerate(itertools.product(*free))}
 
     def mask(self, axis: int) -> int:

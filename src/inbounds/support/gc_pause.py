@@ -6,6 +6,11 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+from inbounds.support.forking import lock_against_fork
+
+_lock = lock_against_fork()
+_were_enabled: list[bool] = []  # One for each pause under way, in any thread. The last to end pops the first.
+
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
@@ -13,10 +18,12 @@ def gc_paused() -> Iterator[None]:
 
     It would visit the new objects repeatedly, and a full collection takes 0.15 s once torch is loaded.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
+    with _lock:
+        _were_enabled.append(gc.isenabled())
+        gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        with _lock:
+            if _were_enabled.pop():
+                gc.enable()

@@ -15,11 +15,12 @@ from inbounds.codegen.interpreter.arithmetic import Rule, proved, rule_for
 from inbounds.codegen.interpreter.block import run_block
 from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
 from inbounds.codegen.interpreter.race_detector import InstrumentedThread, RaceDetector
-from inbounds.codegen.interpreter.thread import InterpretedThread, Step, Storage
+from inbounds.codegen.interpreter.thread import InterpretedThread, Step, Storage, step_of
 from inbounds.ir.nodes import Const, Forall, Node, Op, Parameter, Program, Value, walk
 from inbounds.ir.ops import ARITHMETIC, PROVED, Opcode
 from inbounds.ir.types import Pointer
 from inbounds.support import float_mode
+from inbounds.support.frame_stack import reserves_frames
 
 Spans = Mapping[Parameter, Sequence[tuple[int, int]]]
 Identity = Mapping[Opcode, Sequence[int]]
@@ -28,6 +29,7 @@ _ON_POINTERS: dict[Opcode, Rule] = {Opcode.ELEMENT: memory.element, Opcode.ADDRE
 
 
 @float_mode.in_standard
+@reserves_frames
 def run(
     program: Program,
     values: Sequence[int | float],
@@ -72,7 +74,7 @@ def _prepare(program: Program) -> tuple[dict[Value, Any], dict[Node, Step]]:
             if isinstance(arg, Const):
                 constants[arg] = numbers.round_float(arg.value, arg.type) if arg.type.is_float else arg.value
         if isinstance(node, Op) and (rule := _rule(node)):
-            rules[node] = Step.of(node, rule)
+            rules[node] = step_of(node, rule)
     return constants, rules
 
 

@@ -44,19 +44,16 @@ class Exit(NamedTuple):
     operands: list[Any]
 
 
-class Step(NamedTuple):
-    """An operation that needs only its operands."""
+# An operation that needs only its operands: its rule, what fetches them from a thread's values, and its
+# result. Python unpacks a plain tuple much faster than a named one.
+Step = tuple[Rule, Callable[[Mapping[Value, Any]], Sequence[Any]], Value]
 
-    rule: Rule
-    fetch: Callable[[Mapping[Value, Any]], Sequence[Any]]  # Gives the operands from a thread's values.
-    result: Value
 
-    @staticmethod
-    def of(op: Op, rule: Rule) -> Step:
-        args = op.args
-        if len(args) > 1:
-            return Step(rule, operator.itemgetter(*args), op.results[0])
-        return Step(rule, lambda values: (values[args[0]],) if args else (), op.results[0])
+def step_of(op: Op, rule: Rule) -> Step:
+    args = op.args
+    if len(args) > 1:
+        return rule, operator.itemgetter(*args), op.results[0]
+    return rule, lambda values: (values[args[0]],) if args else (), op.results[0]
 
 
 # A walk yields at each collective, and is sent that collective's result.
@@ -91,7 +88,7 @@ class InterpretedThread:
         """Tells the race detector which bytes a copy starts to write. They are written once it is awaited."""
 
     def _region(self, region: Region) -> Generator[Arrival, Any, Exit]:
-        values, rules = self.values, self.rules
+        values, rules, fetch_one = self.values, self.rules, self.values.__getitem__
         for node in region:
             if node in rules:
                 rule, fetch, name = rules[node]
@@ -101,7 +98,7 @@ class InterpretedThread:
                 except Exception:  # The operation is pure, so the careful way below can try it again.
                     pass
             try:
-                operands = [values[arg] for arg in node.args]
+                operands = [*map(fetch_one, node.args)]
             except KeyError:
                 raise InvalidProgramError("a value is used before it is defined").at(node.where) from None
             if isinstance(node, Jump):
@@ -115,7 +112,7 @@ class InterpretedThread:
                 if not isinstance(node, Op):
                     getattr(self, _CHECKS[type(node)])(node, *operands)
                 elif node in rules:
-                    values[node.results[0]] = self._apply(rules[node].rule, operands)
+                    values[name] = self._apply(rule, operands)
                 elif node.code in COLLECTIVES:
                     result = yield Arrival(node, tuple(self.iterations), operands)
                     values.update(dict.fromkeys(node.results, result))
@@ -131,7 +128,10 @@ class InterpretedThread:
     def _bind(self, names: Sequence[Value], operands: Sequence[Any]) -> None:
         if len(names) != len(operands):
             raise InvalidProgramError(f"{len(operands)} values are given where {len(names)} are expected")
-        self.values.update(zip(names, operands, strict=True))
+        if len(names) == 1:
+            self.values[names[0]] = operands[0]
+        elif names:
+            self.values.update(zip(names, operands, strict=True))
 
     def _perform(self, op: Op, operands: list[Any]) -> Sequence[Any]:
         if access := memory.ACCESSES.get(op.code):

@@ -29,6 +29,7 @@ from inbounds.runtime.device.site_table import serialise_sites
 from inbounds.runtime.device.target import CompileRequest, Target
 from inbounds.support import float_mode
 from inbounds.support.errors import CompileError
+from inbounds.support.frame_stack import reserves_frames
 from inbounds.support.gc_pause import gc_paused
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
@@ -45,6 +46,7 @@ class Passes:
 
     @float_mode.in_standard
     @gc_paused()
+    @reserves_frames
     def __init__(
         self,
         function: Function,
@@ -68,6 +70,7 @@ class Passes:
 
     @float_mode.in_standard
     @gc_paused()
+    @reserves_frames
     def compile(
         self, target: Target, failed: frozenset[int], aliased: bool, reverse: bool
     ) -> store.CacheEntry:
