@@ -4,8 +4,12 @@ import fnmatch
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
 from unittest import mock
 
 from gpus import TURING, shared_bytes
@@ -87,6 +91,7 @@ They are the largest ones, and are not assembled. A test that does launch one on
 """
 _CODECS = "inbounds.image.", "inbounds.compression."
 _WITHOUT_F64 = "inbounds.image.codecs.", "inbounds.image.pixels.", "inbounds.compression."
+_DECLARED = re.compile(r"^\..*?([\w$]+)(?:\(\)?$|\[\d*\])", re.MULTILINE)
 
 
 def full_name(function):
@@ -104,6 +109,7 @@ class Assembler:
         self.folder, self.has_gpu = folder, has_gpu
         self.ptxas = shutil.which("ptxas")
         self.pending = []
+        self.queued = defaultdict(dict)  # For each architecture, each text with the test that made it.
         self.assembled = set()
 
     def observe(self, specialisation):
@@ -133,18 +139,42 @@ class Assembler:
                 is_codec = name.startswith(_WITHOUT_F64)
                 assert not (is_codec and f64_lines(code.analysed.program)), f"{name} computes in f64"
             else:
-                self.assemble(code.ptx())
+                self.queue(code.ptx())
 
     def assemble(self, ptx, capability=90):
+        self.queue(ptx, capability)
+        self.assemble_queued()
+
+    def queue(self, ptx, capability=90):
+        """Leaves a text for `assemble_queued`, since ptxas takes longer to start than most kernels need."""
         assert ".entry" in ptx
-        digest = hashlib.sha256(f"{capability}\n{ptx}".encode()).hexdigest()
-        if self.ptxas is None or digest in self.assembled:
-            return
-        source = self.folder / f"{digest[:16]}.ptx"
-        source.write_text(ptx)
-        arch = f"-arch=sm_{capability}{'a' * ('wgmma' in ptx)}"
-        command = [self.ptxas, arch, "--compile-only", "-o", os.devnull, str(source)]
+        digest = hashlib.sha256(f"{capability}\n{ptx}".encode()).digest()
+        if self.ptxas and digest not in self.assembled:
+            self.assembled.add(digest)
+            self.queued[f"sm_{capability}{'a' * ('wgmma' in ptx)}"][ptx] = os.environ["PYTEST_CURRENT_TEST"]
+
+    def assemble_queued(self):
+        queued, self.queued = self.queued, defaultdict(dict)
+        for arch, tests in queued.items():
+            if len(tests) > 1 and self._errors(arch, map(_prefixed, tests, range(len(tests)))) is None:
+                continue
+            for ptx, test in tests.items():
+                errors = self._errors(arch, [ptx])
+                assert errors is None, f"ptxas refused a kernel of {test}:\n{errors}"
+
+    def _errors(self, arch, texts):
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        for number, text in enumerate(texts):
+            (folder / f"{number}.ptx").write_text(text)
+        command = [self.ptxas, f"-arch={arch}", "--compile-only", "-o", os.devnull, *folder.iterdir()]
         result = subprocess.run(command, capture_output=True, text=True)
-        assert result.returncode == 0, f"ptxas refused {source}:\n{result.stderr}"
-        source.unlink()
-        self.assembled.add(digest)
+        if result.returncode:
+            return result.stderr
+        shutil.rmtree(folder)
+        return None
+
+
+def _prefixed(ptx, number):
+    """Gives a module's functions and variables names of its own. The files of one call share their names."""
+    names = "|".join(map(re.escape, set(_DECLARED.findall(ptx))))
+    return re.sub(rf"(?<![\w$.%:])(?:{names})(?![\w$])", rf"m{number}_\g<0>", ptx)

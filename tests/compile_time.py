@@ -1,29 +1,43 @@
-"""Keeps LLVM, which takes most of the suite's time, from work that would show nothing new."""
+"""Keeps LLVM, which takes most of the suite's time, from work that would show nothing new.
+
+A kernel's level must not depend on which test compiles it first. So the `opt_level` marker applies only to
+kernels that test files define, and it marks whole files.
+"""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
 
+import inbounds as ib
 from inbounds.batching import features
 from inbounds.ir import ops
 from inbounds.runtime.backends.cpu.target import CpuTarget
 
-
-def _is_only_for_tests(request):
-    """Whether the CPU runs this code only to test the order of its threads, or a codec's GPU kernel."""
-    is_emulated = features.runs_warps("cpu") and request.program.ops(ops.COLLECTIVES)
-    return request.reverse_threads or bool(is_emulated)
+_PACKAGE, _HELPERS = Path(ib.__file__).parent, Path(__file__).parent
+# The library's kernels that a CPU runs only under the `cpu-tiles` device of the tests.
+_GPU_KERNELS = {"_count_digits", "_count_tiles", "_scan_tile", "_sort_tile"}
 
 
-@pytest.fixture(scope="session", autouse=True)
-def quick_compiles():
-    """Such code gets the short list of passes."""
-    compile_for_cpu = CpuTarget.compile
+def _highest_level(request, marked):
+    """The highest level that is worth its time. The package's kernels for the CPU keep the real one."""
+    program = request.program
+    if request.reverse_threads:  # It tests the order of threads, and its twin tests the optimiser.
+        return 0
+    if program.name in _GPU_KERNELS or (features.runs_warps("cpu") and program.ops(ops.COLLECTIVES)):
+        return 1
+    source = Path(program.body.where.filename)
+    return 3 if source.is_relative_to(_PACKAGE) or source.parent == _HELPERS else marked
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles(request):
+    marker, compile_for_cpu = request.node.get_closest_marker("opt_level"), CpuTarget.compile
 
     def compile(self, request):
-        if request.options.opt_level > 1 and _is_only_for_tests(request):
-            request = request._replace(options=dataclasses.replace(request.options, opt_level=1))
-        return compile_for_cpu(self, request)
+        level = min(request.options.opt_level, _highest_level(request, marker.args[0] if marker else 3))
+        options = dataclasses.replace(request.options, opt_level=level)
+        return compile_for_cpu(self, request._replace(options=options))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuTarget, "compile", compile)

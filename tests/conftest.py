@@ -10,8 +10,22 @@ from gpus import GPU, IS_VULKAN, VULKAN, why_not_on_vulkan
 from spirv_tools import shaders_are_valid  # noqa: F401
 
 import inbounds as ib
+from inbounds.support.gc_pause import gc_paused
 
 pytest.register_assert_rewrite("harness")
+
+
+def pytest_configure():
+    # The threads of BLAS and OpenMP spin at their start and after each call, on cores that other tests need.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Many tests start processes, which would each compile the packages again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with gc_paused():
+        return (yield)
 
 
 def _needs(device, what, required_by):
@@ -56,6 +70,7 @@ def quick_collections():
     if not (IS_VULKAN or ib.cuda_available()):
         gc.collect()
         gc.freeze()
+        gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -107,6 +122,12 @@ def assembler(tmp_path_factory):
     observers.append(assembler.observe)
     yield assembler
     observers.remove(assembler.observe)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def queued_kernels_assemble(assembler):
+    yield
+    assembler.assemble_queued()
 
 
 @pytest.fixture(autouse=True)

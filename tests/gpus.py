@@ -106,8 +106,8 @@ def cpu_work_leaves_cuda_alone(request):
 
 
 def shared_bytes(code, gpu, assembler):
-    """Compiles and assembles a specialisation for a GPU, and gives its static and dynamic shared memory."""
+    """Compiles a specialisation for a GPU, queues it for ptxas, and gives all the shared memory it takes."""
     major, minor = gpu.compute_capability
     (_, _, dynamic, *_), ptx = code.compile(PtxTarget(10 * major + minor))
-    assembler.assemble(ptx.decode(), 10 * major + minor)
+    assembler.queue(ptx.decode(), 10 * major + minor)
     return dynamic + sum(map(int, re.findall(rb"\.shared .*\[(\d+)\];", ptx)))

@@ -1,10 +1,15 @@
 import fnmatch
 import importlib
 import pkgutil
+import shutil
+import subprocess
 from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 from assembler import HOST_KERNELS, Assembler, full_name
+from harness import fill_late
 
 import inbounds as ib
 from inbounds import archive, compression, image
@@ -31,3 +36,18 @@ def test_a_host_kernel_that_runs_on_a_gpu_is_noticed(tmp_path):
     )
     with pytest.raises(AssertionError, match="parse_jpeg_headers runs on a GPU"):
         Assembler(tmp_path, has_gpu=True).observe(on_gpu)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_one_call_assembles_kernels_of_one_name_and_a_bad_one_is_blamed_on_its_test(tmp_path):
+    texts = [fill_late.forall(1).ptx(np.zeros(1, dtype), 1, 1) for dtype in ("i4", "f8")]
+    assembler = Assembler(tmp_path, has_gpu=False)
+    with mock.patch.object(subprocess, "run", wraps=subprocess.run) as run:
+        for text in texts:
+            assembler.queue(text)
+        assembler.assemble_queued()
+    assert run.call_count == 1
+    assembler.queue(texts[0] + "\n")
+    assembler.queue(texts[1].replace("st.global", "st.nowhere"))
+    with pytest.raises(AssertionError, match=r"(?s)a kernel of .*is_blamed_on_its_test.*nowhere"):
+        assembler.assemble_queued()

@@ -9,6 +9,8 @@ from harness import BACKENDS, assert_same, out_of_bounds, raises_at
 
 import inbounds as ib
 
+pytestmark = pytest.mark.opt_level(1)
+
 
 @pytest.fixture
 def backend(block_backend):

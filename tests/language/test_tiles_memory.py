@@ -8,6 +8,8 @@ from harness import assert_same, out_of_bounds, raises_at
 
 import inbounds as ib
 
+pytestmark = pytest.mark.opt_level(1)
+
 TABLE = ib.table(np.arange(100, 140, dtype=np.int16))
 
 

@@ -11,6 +11,8 @@ from harness import assert_same, out_of_bounds
 
 import inbounds as ib
 
+pytestmark = pytest.mark.opt_level(1)
+
 PADDING = 1  # It is in the middle of the data, so that it would be noticed.
 
 # Kernels with many collectives compile slowly for the CPU, which gets these from the differential tests.

@@ -19,6 +19,8 @@ from inbounds.runtime.cache import store
 from inbounds.runtime.cache.bindings import Bindings
 from inbounds.runtime.compile import specialisation
 
+pytestmark = pytest.mark.opt_level(0)
+
 STRUCT = "@ib.struct\nclass S:\n    x: "
 # What comes before the kernel, with a `?` that is 1 and then 2, and an expression that comes to the same.
 INPUTS = {

@@ -13,6 +13,8 @@ from harness import run_script
 import inbounds as ib
 from inbounds.runtime.cache import store
 
+pytestmark = pytest.mark.opt_level(0)
+
 FILL = """
     import numpy as np
     import inbounds as ib

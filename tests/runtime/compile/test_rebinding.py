@@ -15,6 +15,8 @@ import inbounds as ib
 from inbounds.runtime.compile import specialisation
 from inbounds.runtime.launch.kernel import Launch
 
+pytestmark = pytest.mark.opt_level(0)
+
 STRUCT = "@ib.struct\nclass S:\n    x: ib.i32 = 0\n    "
 OBJECT = "class C:\n    "
 # What comes before the kernel; an expression that is 1; and a statement with a `?`, to which it sets that.

@@ -13,6 +13,8 @@ import inbounds as ib
 from inbounds.runtime.memory import copies
 from inbounds.runtime.tuning import trials
 
+pytestmark = pytest.mark.opt_level(0)
+
 
 @pytest.fixture(autouse=True)
 def own_choices(tmp_path):
