@@ -9,7 +9,7 @@ import textwrap
 from dataclasses import dataclass
 
 PARAMETERS = ("out", "a", "b", "m", "z", "n", "k")
-_IMPORTS = "import cmath\nimport math\n\nimport numpy as np\n\nimport inbounds as ib\n\n"
+_IMPORTS = "import cmath\nimport itertools\nimport math\n\nimport numpy as np\n\nimport inbounds as ib\n\n"
 _PAIR = """
 @ib.struct
 class Pair:
@@ -107,6 +107,13 @@ _INTEGERS = (
         "{p}({x})",
         "bool({c})",
     ),
+    *(
+        "np.count_nonzero({v} - 2)",
+        "np.ptp({v})",
+        "np.allclose({u}, {u})",
+        "math.isclose({r}, {r}, rel_tol=0.4)",
+    ),
+    *("np.ndim({v}) + np.size({v}) + np.shape(m)[0]", "np.searchsorted(np.sort({u}), {x}, 'right')"),
     *("isinstance([{x}], list) + isinstance({c}, complex)", "{c} == {c}", "round({r} * 6)"),
     *_calls("math", "floor ceil trunc isnan isinf isfinite", "{r} * 6"),
     *_calls("cmath", "isnan isinf isfinite", "{c}"),
@@ -129,6 +136,7 @@ _FLOATS = (
         "np.trace({q})",
         "{q}.trace()",
     ),
+    *("{u}.var()", "np.var({q}, ddof=1)", "{u}.std()", "np.std({u})", "np.interp({x}, (0, 2, 5), {u})"),
     *(
         "abs({c})",
         "cmath.phase({c})",
@@ -188,6 +196,17 @@ _SEQUENCES = (
     *("(c * d for c, d in zip({s}, {s}))", "(c * d for c, d in zip({s}, {s}, strict=True))"),
     *("(c - d for c, d in enumerate({s}, k))", "map(lambda c, d: c - d, {s}, {s})", "tuple(c for c in {u})"),
     *("(m[at] for at in np.ndindex(k, 2))", "(c + d for c in {s} if c > k for d in range(2))", "{s}"),
+    *_calls("m[:2, :3]", "sum min max argmax any", "axis=0", "1"),
+    *_calls("np", "sort argsort cumsum cumprod diff flip ravel asarray squeeze", "{u}"),
+    *(f"{each}[1]" for each in _calls("np", "tril triu flipud fliplr matrix_transpose unstack", "{q}")),
+    *(f"{each}[0]" for each in ("np.swapaxes({q}, 0, 1)", "{q}.swapaxes(0, 1)", "np.moveaxis({q}, 0, -1)")),
+    *(f"{each}[0]" for each in ("{q}.mT", "np.expand_dims({u}, 0)", "np.broadcast_to({u}, (2, 3))")),
+    *("np.roll({u}, 1)", "np.repeat({u}, 2)", "{w}.repeat(2)", "np.tile({u}, 2)", "np.split({w}, (1,))[1]"),
+    *("np.append({u}, {x})", "np.diagonal({q})", "{q}.diagonal()", "{w}[None].squeeze()", "{w}.argsort()"),
+    *("np.arange(3) * {x}", "np.linspace(0, 1, 3) + {u}", "{v}.clip(1, {x})", "({u} / 3).round(1)"),
+    *("np.unravel_index({x}, (2, 3))", "np.linalg.cholesky({q} + 4 * np.eye(2))[1]"),
+    *("filter(lambda c: c > k, {s})", "(c * d for c, d in enumerate(filter(None, {s})))"),
+    "(c - 2 * d for c, d in itertools.product(range(k), ({x}, 1)))",
 )
 _STATEMENTS = (
     "c, d, e = {u}\nuse(c - 2 * d + e)",
@@ -199,6 +218,9 @@ _STATEMENTS = (
     "late = (out[d] for d in range(1, 3))\nout[{i}] = {x}\nuse(sum(late))",
     "match {x}:\n    case 0 | 2 if k > 1:\n        use(5)\n    case c:\n        use(a[c])",
     "match {x}, {x}:\n    case (0, c) | (c, 1):\n        use(b[c])\n    case 2, _:\n        use(3)",
+    "def some(items):\n    for c in items:\n        if c > k:\n            yield a[c]\n    yield n\n"
+    "for c in some({s}):\n    use(c)\n    if c > {x}:\n        break",
+    "t = m[{i}, :3] if {x} > 2 else {w}\nuse(t[{i}])",
     "out[k:n] = {x}",
     "out[::k] += {x}",
     "out[n : n + 3] = {u}",

@@ -3,6 +3,7 @@
 import builtins
 import cmath
 import contextlib
+import itertools
 import math
 import operator
 import random
@@ -19,7 +20,7 @@ from inbounds.frontend.rules import METHODS, OVERLOADS, PROPERTIES, RULES
 from inbounds.language import operands
 
 _PROGRAMS = {"scalar": 600, "python": 1200, "numpy": 50, "tiles": 50, "tile_ops": 200}
-_NAMES = SimpleNamespace(**vars(builtins), ib=ib, np=np, math=math, cmath=cmath)
+_NAMES = SimpleNamespace(**vars(builtins), ib=ib, np=np, math=math, cmath=cmath, itertools=itertools)
 
 
 def test_every_function_and_method_is_drawn():

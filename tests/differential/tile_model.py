@@ -174,6 +174,23 @@ def _random_bits(seed, offsets):
     return a
 
 
+def _masked(items, mask):
+    """The indices, with the mask in the place of their padding."""
+    *indices, mask = np.broadcast_arrays(*items, mask)
+    tiles = [np.array(each).view(Tile) for each in indices]
+    tiles[0].is_data = mask
+    return tuple(tiles), mask
+
+
+def _load(view, items, mask, other):
+    indices, mask = _masked(items, mask)
+    return np.where(mask, view[indices], other)
+
+
+def _store(view, items, value, mask):
+    view[_masked(items, mask)[0]] = value
+
+
 def _atomic(function):
     return lambda view, items, value: view.update(items, value, function)
 
@@ -199,6 +216,8 @@ _IB = SimpleNamespace(
         full=lambda shape, value, type: type(np.full(shape, value)),
         zeros=lambda shape, type: type(np.zeros(shape)),
         where=lambda *operands: np.where(*operands).view(Tile),
+        load=_load,
+        store=_store,
         map=_map,
         scan=_scan,
         argsort=_argsort,

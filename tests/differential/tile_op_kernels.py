@@ -63,6 +63,12 @@ class _OperationWriter(Writer):
                 f"({x} + {x}[abs(k), n - n // 2 * 2])",
                 f"np.reshape(np.ravel({x}), {shape[::-1]}).astype(np.int16)",
                 f"np.where({x} > 2, np.clip({x}, 1, 5), np.abs({x}))",
+                f"np.stack(np.split({x}.ravel().repeat(2), 2)[::-1], {axis})",
+                f"np.concatenate((np.roll({x}, n, {axis}), {x} + 1), {axis})",
+                f"np.bitwise_{self.pick('or', 'xor')}.reduce({x}.view(np.uint32), {axis})",
+                f"np.{self.pick('minimum', 'maximum')}.accumulate({x}, {axis})",
+                f"np.{self.pick('nanmin', 'nanmax', 'any', 'all', 'prod')}({x} % 3, {axis})",
+                f"ib.tile.load(a, ({x} % 4, {x} - 1), {x} % 4 == 1, 9)",
                 f"ib.random.bits(n, {x} & 1023)",
             )
         )
@@ -84,7 +90,9 @@ class _OperationWriter(Writer):
         value = self.pick(self.number(), self.loaded(shape), self.places(shape[1], 7))
         atomic = f"ib.atomic_{self.pick('add', 'add', 'min', 'max', 'and', 'or', 'xor')}"
         self.emit("ib.barrier()")
-        if self.chance(0.4):
+        if self.chance(0.1):
+            self.emit(f"ib.tile.store({target}, ({index}), {value}, {self.places(shape[1], 16)} < 7)")
+        elif self.chance(0.4):
             self.emit(f"{target}[{index}] {self.pick(f'= {value}', f'+= {self.number()}')}")
         elif self.chance(0.5):
             self.add(f"{self.pick(atomic, 'ib.atomic_exchange')}({target}, ({index}), {value})")

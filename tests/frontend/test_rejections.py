@@ -1,6 +1,6 @@
 """Source that is not in the language. Each function here is a kernel that must be refused."""
 
-# ruff: noqa: B007, B018, E731, F821, F841, SIM105, SIM108
+# ruff: noqa: B007, B018, F821, F841, SIM105, SIM108
 
 import inspect
 import math
@@ -85,9 +85,9 @@ def test_with(a):
         pass
 
 
-@rejected("lambda x=1: x", "ib.function")
-def test_lambda_with_a_default(a):
-    identity = lambda x=1: x
+@rejected("yield n", "a kernel cannot `yield`")
+def test_kernel_that_yields(n):
+    yield n
 
 
 @rejected("def inner(*items):", "ib.function")

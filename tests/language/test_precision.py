@@ -140,7 +140,7 @@ def test_explain_marks_the_lines_that_compute_in_f64():
     singles = np.zeros(4, np.float32)
     report = kernel.forall(4).explain(singles, np.zeros(4, np.int32), singles.copy(), 0.1)
     assert [place.text for place in report.f64] == ["i * dx + 0.5"]
-    marked = [line for line in str(report).splitlines() if "f64" in line]
+    marked = [line for line in str(report).splitlines() if "computes in f64" in line]
     assert [line.split(maxsplit=1)[1] for line in marked] == ["index[i] = i * dx + 0.5  # computes in f64"]
 
 

@@ -175,6 +175,7 @@ def view_or_value(x, n):
     v = x[0, :3]
     if n:
         v = -v
+    x[0, 0] = 1
     return v * 2
 
 
@@ -204,7 +205,7 @@ def cut_to_integers(x, n):
     [
         (changed_under_another_name, "u + 1", "changes in place"),
         (changed_in_a_later_iteration, "x[0, :3] = start", "changes in place"),
-        (view_or_value, "v * 2", r"load the array with `.copy\(\)`"),
+        (view_or_value, "v * 2", r"load the view with `.copy\(\)`"),
         (swapped_views, "m[1]", "after the statement named it"),
         (row_of_a_global, "row *= 2", "from outside the kernel"),
         (lambda x, n: SHEAR.T.fill(0), "SHEAR.T.fill(0)", "from outside the kernel"),

@@ -82,9 +82,7 @@ def fresh(cx: Context, value: Any) -> Any:
         for loop in cx.loops()[len(value.loops) :]:  # A store further on comes before the next iteration.
             loop.error_if_effects = error
     return (
-        small_arrays.from_numpy(cx, value)
-        if small_arrays.is_constant_array(value)
-        else memory.as_view(cx, value)
+        small_arrays.from_numpy(value) if small_arrays.is_constant_array(value) else memory.as_view(cx, value)
     )
 
 

@@ -21,7 +21,7 @@ from inbounds.frontend import (
 )
 from inbounds.frontend.arrays import ArrayExpression, as_value
 from inbounds.frontend.context import Context
-from inbounds.frontend.rules import METHODS, PROPERTIES
+from inbounds.frontend.rules import METHODS, PROPERTIES, class_of
 from inbounds.frontend.tiles import members
 from inbounds.frontend.tiles.values import BlockPartition, TileGrid
 from inbounds.frontend.values import (
@@ -50,7 +50,7 @@ def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
     """Translates `owner.name`. `subject` is the owner's source text, for messages."""
     owner = memory.as_view(cx, owner)
     if (SmallArray, name) in METHODS and small_arrays.is_constant_array(owner):
-        owner = small_arrays.from_numpy(cx, owner)
+        owner = small_arrays.from_numpy(owner)
     found = _member(cx, owner, name, subject)
     is_bound = isinstance(found, Builtin) and not isinstance(owner, StructInstance | tuple)
     return dataclasses.replace(found, owner=owner) if is_bound else found
@@ -77,6 +77,7 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
             value = cx.variables.get((owner, name), Unusable("may not have been set here"))
             if isinstance(value, Unusable):
                 cx.fail(f"`{subject}.{name}` {value.reason}")
+            small_arrays.note_read(cx, value)
             return value
         case StructInstance():
             return _of_struct(cx, owner, owner.struct, name)
@@ -91,9 +92,9 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
             return operators.at_compile_time(cx, getattr, owner, name)
         case _:
             found = None
-    if found is None and (rule := PROPERTIES.get((type(owner), name))):
+    if found is None and (rule := PROPERTIES.get((class_of(owner), name))):
         return rule(cx, owner)
-    if found is None and (method := METHODS.get((type(owner), name))):
+    if found is None and (method := METHODS.get((class_of(owner), name))):
         return Builtin(functools.partial(_call_method, method, owner))
     if found is None:
         is_of_partition = isinstance(owner, View) and name in members.OF_PARTITION

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import (
+    arrays,
     attributes,
     iteration,
     numbers,
@@ -21,7 +22,7 @@ from inbounds.frontend import (
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.inlining import Keywords, bind, inline
-from inbounds.frontend.rules import ELEMENTWISE, OVERLOADS, RULES
+from inbounds.frontend.rules import ELEMENTWISE, OVERLOADS, RULES, class_of
 from inbounds.frontend.tiles import elementwise
 from inbounds.frontend.values import Builtin, Complex, StructInstance, describe, is_static, known, lift
 from inbounds.ir.types import ComplexType, Record, Scalar
@@ -81,7 +82,7 @@ def _may_have_rule(callee: Any) -> bool:
 
 def _overloaded(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
     """Translates a call by the first overload that takes its arguments, or gives `NotImplemented`."""
-    for kind in dict.fromkeys(map(type, args)) if _may_have_rule(callee) else ():
+    for kind in dict.fromkeys(map(class_of, args)) if _may_have_rule(callee) else ():
         rule = OVERLOADS.get((kind, callee))
         if rule and (result := _apply(cx, rule, args, keywords)) is not NotImplemented:
             return result
@@ -126,13 +127,15 @@ def _is_pure(callee: Any) -> bool:
 def _cast(cx: Context, type: Scalar | ComplexType, value: Any, /, *imag: Any) -> Any:
     if len(imag) > isinstance(type, ComplexType):
         cx.fail(f"too many arguments for a cast to {type}")
+    if arrays.is_array(value) and not imag:
+        return arrays.combine(cx, lambda each: numbers.cast(cx, each, type, pinned=False), [value])
     return numbers.cast(cx, Complex(value, *imag) if imag else value, type)
 
 
 def _apply(cx: Context, rule: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:
     if elementwise.has_tile(args) and (rule is _cast or rule in ELEMENTWISE):
-        if rule in (RULES[divmod], *(RULES[each] for each in (min, max) if len(args) == 1)):
-            cx.fail("this does not take a tile so; a tile has the methods `min` and `max`, and `//` and `%`")
+        if len(args) == 1 and rule in (RULES[min], RULES[max]):
+            cx.fail("this does not take a tile so; a tile has the methods `min` and `max`")
         return elementwise.apply(cx, lambda *each: _apply(cx, rule, each, keywords), args)
     try:
         return rule(cx, *args, **keywords)

@@ -46,6 +46,16 @@ class Join:
     jumps: list[PendingJump] = field(default_factory=list)
     first_serial: int = field(default_factory=ir.next_serial)
     error_if_effects: CompileError | None = None  # for a loop that must not store: see `arrays.fresh`
+    holds_loaded_view: bool = False  # for a loop whose iterations may start with one: see `loaded_views`
+    stores: int = 0  # for a loop, how many of the context's stores there were at its end
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """The loop that takes a generator's items: what translates its body, and the variables it assigns."""
+
+    take: Callable[[Any], None]
+    assigned: list[tuple[CallFrame, str]]
 
 
 @dataclass(eq=False)
@@ -62,6 +72,12 @@ class CallFrame:
     loops: list[tuple[Join, Join]] = field(default_factory=list)  # the targets of break and continue
     declared: dict[str, Any] = field(default_factory=dict)
     is_own: bool = False  # It is a helper of the compiler's, and counts as part of the line that needs it.
+    consumer: Consumer | None = None  # for the call of a generator function
+
+    def assigned_by(self, statement: ast.stmt) -> list[tuple[CallFrame, str]]:
+        """The variables that a statement may assign. By `yield`, it runs the body of another frame's loop."""
+        keys = [(self, name) for name in source.assigned_in(statement)]
+        return keys + self.consumer.assigned if self.consumer and source.yields(statement) else keys
 
     def locate(self, node: ast.expr | ast.stmt | ast.pattern) -> Location:
         if self.caller and self.is_own:
@@ -99,6 +115,10 @@ class Context(Builder):
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}
         self.consumed: dict[Deferred, None] = {}  # the iterators that have given their items, in order
+        self.stores: list[ir.Value] = []  # the address of each write so far
+        self.loaded_views: list[ir.Value] = []  # See `loaded_views`.
+        # The place of each read of one, the number of stores so far, and the loops round it.
+        self.loaded_view_reads: list[tuple[Location, int, tuple[Join, ...]]] = []
         self.effects = 0  # how many operations so far could change what a load gives
         self.pointers: dict[
             ir.Value, Sequence[ir.Value]
@@ -112,6 +132,7 @@ class Context(Builder):
             self.pointers[results[0]] = args
         elif code in _EFFECTS:
             self.effects += 1
+            self.stores += args[: code in WRITES]
         if self.alignment.known and results:
             self.alignment.note(code, args, results[0])
         return results

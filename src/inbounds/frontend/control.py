@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from inbounds.frontend import merges, small_arrays, source
+from inbounds.frontend import merges, small_arrays
 from inbounds.frontend.context import CallFrame, Context, Join, Key, PendingJump, Unreachable, Variables
 from inbounds.frontend.loop_type_cache import LoopTypeCache
 from inbounds.frontend.merges import Fixed, MergeShape
@@ -136,15 +136,19 @@ def _finish_jumps(cx: Context, join: Join, plan: dict[Key, MergeShape]) -> None:
 
 def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callable[[Join], Any]) -> None:
     """Translates a loop. Its body is translated repeatedly until the variables' types stop changing."""
-    before, keys = cx.variables, [(cx.frame, name) for name in source.assigned_in(statement)]
+    before, keys = cx.variables, cx.frame.assigned_by(statement)
     cached = LoopTypeCache(cx, statement)
     plan = cached.improve(_first_plan(before, keys))
     outer_jumps = [len(join.jumps) for join in cx.joins]
-    effects = cx.effects
+    effects, stores, reads = cx.effects, len(cx.stores), len(cx.loaded_view_reads)
     while True:
         node.carried, node.body = [], []
+        del cx.stores[stores:], cx.loaded_view_reads[reads:]
         with _open(cx, Join(node)) as join:
-            _path(cx, join, node.body, _enter(cx, before, plan, node.carried), lambda: body(join))
+            entry = _enter(cx, before, plan, node.carried)
+            join.holds_loaded_view = any(map(small_arrays.holds_loaded_view, entry.values()))
+            _path(cx, join, node.body, entry, lambda: body(join))
+        join.stores = len(cx.stores)
         if join.error_if_effects and cx.effects != effects:
             raise join.error_if_effects
         paths = [before, *(pending.variables for pending in join.jumps)]

@@ -36,6 +36,7 @@ from inbounds.frontend.values import (
     Number,
     Ragged,
     RecordReference,
+    SmallArray,
     Unusable,
     View,
     describe,
@@ -145,6 +146,8 @@ def _name(cx: Context, node: ast.Name) -> Any:
         )
         cx.check(numbers.condition(cx, value.is_bound), site)
         return value.value
+    if isinstance(value, SmallArray | tuple):
+        small_arrays.note_read(cx, value)
     return value
 
 
@@ -238,7 +241,7 @@ def method_key(cx: Context, node: ast.Subscript) -> Any:
 def _subscript(cx: Context, node: ast.Subscript) -> Any:
     owner, subject = evaluate(cx, node.value), source.text_of(node.value)
     if small_arrays.is_constant_array(owner):
-        owner = small_arrays.from_numpy(cx, owner)
+        owner = small_arrays.from_numpy(owner)
     if has_item_method(cx, owner, node, "__getitem__"):
         return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
     if found := place(cx, owner, node):
@@ -333,7 +336,7 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.GeneratorExp: lambda cx, node: Comprehension(cx, node, evaluate, test).as_iterator(),
     ast.IfExp: _conditional,
     ast.JoinedStr: _formatted,
-    ast.Lambda: lambda cx, node: inlining.closure(cx, node),
+    ast.Lambda: lambda cx, node: inlining.closure(cx, node, evaluate),
     ast.List: lambda cx, node: ListValue(evaluate_all(cx, node.elts)),
     ast.ListComp: lambda cx, node: Comprehension(cx, node, evaluate, test).as_list(),
     ast.Name: _name,
@@ -348,6 +351,6 @@ _NAMES: dict[type, str] = {
     ast.DictComp: "a dict",
     ast.Set: "a set",
     ast.SetComp: "a set",
-    ast.Yield: "`yield`",
-    ast.YieldFrom: "`yield`",
+    ast.Yield: "the value of a `yield`",
+    ast.YieldFrom: "the value of a `yield`",
 }

@@ -9,18 +9,21 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from inbounds.frontend import arrays, control, memory, numbers, small_arrays
+from inbounds.frontend import arrays, control, memory, numbers, small_arrays, special_methods
 from inbounds.frontend.arrays import ArrayExpression, Extent, as_value
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.memory import int64
-from inbounds.frontend.tiles import grids, pipelines
+from inbounds.frontend.tiles import grids, pipelines, subscripts
 from inbounds.frontend.tiles.values import Pipeline, TileGrid
 from inbounds.frontend.values import (
+    AnyTile,
     Deferred,
     Number,
     Ragged,
+    RecordReference,
     RunTimeRange,
     SmallArray,
+    StructInstance,
     View,
     describe,
     python_int,
@@ -31,6 +34,7 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i64, u64
 
 MAX_UNROLL = 4096
+_UNROLLED_TILE_ROWS = 16  # A loop over a longer tile indexes it at run time.
 
 # Translates one iteration. It gets the item, and the join that a `continue` jumps to.
 Visit = Callable[[Any, Join], Any]
@@ -78,7 +82,9 @@ def _consume(cx: Context, iterator: Iterator) -> Any:
 
 
 def is_counted(value: Any) -> bool:
-    return not isinstance(value, Pipeline) and not (isinstance(value, Iterator) and callable(value.items))
+    return not isinstance(value, Pipeline | StructInstance | RecordReference) and not (
+        isinstance(value, Iterator) and callable(value.items)
+    )
 
 
 def is_unrolled(value: Any) -> bool:
@@ -122,7 +128,7 @@ def expanded(cx: Context, value: Any) -> Any:
 def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
     """Anything iterable whose items can be counted beforehand, as a sequence."""
     over = arrays.fresh(cx, over)
-    if not is_counted(over):
+    if not is_counted(over) and isinstance(over, Iterator | Pipeline):
         cx.fail(f"the items of {describe(over)} cannot be counted beforehand; use a `tuple` or a counter")
     match over:
         case Iterator():
@@ -137,6 +143,14 @@ def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
         case TileGrid():
             bounds, tile_at = grids.range_and_items(cx, over)
             return Indexed(bounds[1], lambda i: tile_at(as_value(i)))
+        case AnyTile(shape=[rows, *_]):
+
+            def part(index: Extent) -> Any:
+                return subscripts.subscript(
+                    cx, over, [index if isinstance(index, int) else Number(index)], subject
+                )
+
+            return Indexed(int64(rows), part, rows if rows <= _UNROLLED_TILE_ROWS else None)
         case Ragged():
             return Indexed(over.count, lambda i: memory.ragged_item(cx, over, Number(as_value(i)), subject))
         case View(shape=[count, *_]):
@@ -153,7 +167,8 @@ def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
 
 
 def _row_in_registers(cx: Context, latest: Callable[[], Any], index: Extent) -> Any:
-    return control.usable(cx, latest(), "this")[constant(as_value(index))]
+    small_arrays.note_read(cx, array := control.usable(cx, latest(), "this"))
+    return array[constant(as_value(index))]
 
 
 def _row_of_expression(cx: Context, expression: ArrayExpression, index: Extent) -> Any:
@@ -208,7 +223,9 @@ def unrolled(cx: Context, value: Any) -> Sequence[Any]:
     if isinstance(value, SmallArray):
         return [small_arrays.current(cx, value)[index] for index in range(value.shape[0])]
     if not isinstance(value, range | str | bytes):
-        items = indexed(cx, value) if arrays.is_array(value) or isinstance(value, Iterator) else None
+        items = (
+            indexed(cx, value) if arrays.is_array(value) or isinstance(value, Iterator | AnyTile) else None
+        )
         if items is None or (count := constant(items.count)) is None:
             if items:  # It may yet prove to be constant.
                 small_arrays.constant_shape(cx, [items.count])
@@ -235,6 +252,8 @@ def unpacked(cx: Context, value: Any, count: int) -> Sequence[Any]:
 
 def each(cx: Context, over: Any, statement: ast.stmt, visit: Visit, subject: str = "the array") -> None:
     """Translates a loop, which may assign the variables of the current frame that `statement` does."""
+    if special_methods.find(cx, over, "__iter__"):
+        over = special_methods.call(cx, over, "__iter__")
     over = memory.as_view(cx, over)
     if isinstance(over, Iterator):
         over = _consume(cx, over)

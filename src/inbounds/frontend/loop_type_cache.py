@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+import numpy as np
+
 from inbounds.frontend import merges, source
 from inbounds.frontend.context import Context, Key
 from inbounds.frontend.merges import Fixed, MergeShape, Parts
@@ -17,6 +19,7 @@ from inbounds.frontend.values import (
     Builtin,
     Number,
     Origins,
+    SmallArray,
     StructInstance,
     Unusable,
     Weak,
@@ -36,7 +39,7 @@ class LoopTypeCache:
         self.keys: list[Key] = [(frame, name) for name in source.named_in(statement)]
         self.instances: dict[StructInstance, int] = {}
         self.objects: list[Any] = []  # kept alive, as they are known by identity
-        self.is_cacheable = frame.enclosing is None
+        self.is_cacheable = frame.enclosing is None and frame.consumer is None
         kinds = [self.kind(self.variables.get(key, ...)) for key in list(self.keys)]
         self.cache_key = statement, frame.function, *kinds, *map(self.kind, frame.declared.items())
 
@@ -65,7 +68,7 @@ class LoopTypeCache:
         if isinstance(value, Builtin):  # it may reach variables that the loop does not name
             self.is_cacheable = False
         parts = merges.parts_of(value, self.variables)
-        if parts is None or isinstance(value, Table):
+        if parts is None or isinstance(value, Table | np.ndarray):
             self.objects.append(value)
             return id(value)
         return type(value), merges.kind_of(value), *map(self.kind, parts)
@@ -82,7 +85,8 @@ class LoopTypeCache:
         """The merge shape that passes the same parts of this value as `like` did of another."""
         if isinstance(like, Parts):
             pairs = zip(like.parts, merges.parts_like(like.like, value, self.variables), strict=True)
-            whole = like.like if is_number(value) else merges.viewed(value)
+            is_converted = is_number(value) or isinstance(like.like, SmallArray)
+            whole = like.like if is_converted else merges.viewed(value)
             return Parts(whole, tuple(self.fitted(*pair) for pair in pairs))
         return Fixed(value, self.variables) if isinstance(like, Fixed) else like
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import memory, numbers, promotion
+from inbounds.frontend import loaded_views, memory, numbers, promotion, small_arrays
 from inbounds.frontend.context import Context, Variables
 from inbounds.frontend.promotion import ResultType
 from inbounds.frontend.tiles import padding, registers, threads
@@ -128,12 +128,14 @@ _LOST_OWNER = Unusable(
 
 
 def viewed(value: Any) -> Any:
-    """Replaces a complex literal by its parts, and a table by a placeholder view.
+    """Replaces a complex literal or a constant array by its parts, and a table by a placeholder view.
 
     The table's real address is made only when a jump passes it.
     """
     if isinstance(value, complex):
         return Complex(value.real, value.imag)
+    if small_arrays.is_constant_array(value):
+        return small_arrays.from_numpy(value)
     if isinstance(value, Table):
         return memory.dense_view(ir.Value(Pointer.GLOBAL), value.element, value.array.shape)
     return value
@@ -165,6 +167,10 @@ def parts_of(value: Any, variables: Variables) -> list[Any] | None:
 
 def parts_like(like: Any, value: Any, variables: Variables) -> list[Any]:
     """The parts of a value that merges with `like`. A real number that meets a complex one gains a zero."""
+    if isinstance(like, SmallArray) and is_number(value):
+        return [*[value] * like.layout.size, Origins()]
+    if isinstance(like, SmallArray) and isinstance(view := viewed(value), View):
+        value = loaded_views.placeholder(view, like)
     return (
         [value, 0.0] if isinstance(like, Complex) and is_number(value) else parts_of(value, variables) or []
     )
@@ -259,7 +265,9 @@ def for_exit(merge: MergeShape, first_serial: int) -> MergeShape:
     """The merge shape for leaving a construct. Every value that was defined inside it has to be passed."""
     if isinstance(merge, Parts):
         return _whole(merge.like, tuple(for_exit(part, first_serial) for part in merge.parts))
-    if not isinstance(merge, Fixed) or isinstance(merge.value, StructInstance | Table | int | float):
+    if not isinstance(merge, Fixed) or isinstance(
+        merge.value, StructInstance | Table | np.ndarray | int | float
+    ):
         return merge
     value = merge.value
     if isinstance(value, Number | Weak):
@@ -285,6 +293,19 @@ def first_guess(value: Any, variables: Variables) -> MergeShape:
         return Parts(value, tuple(first_guess(item, variables) for item in value))
     if isinstance(value, Builtin):
         return Fixed(value, variables)
+    if isinstance(value, View):  # An argument's extent is kept, so that it may yet prove to be constant.
+        parts = zip(
+            parts_of(value, variables) or (), (None, *value.shape, *[None] * len(value.strides)), strict=True
+        )
+        return Parts(
+            value,
+            tuple(
+                Fixed(part, variables)
+                if isinstance(extent, ir.Parameter)
+                else for_exit(Fixed(part, variables), -1)
+                for part, extent in parts
+            ),
+        )
     if not is_number(value) and not isinstance(value, AnyTile):
         return value if isinstance(value, Unusable) else for_exit(Fixed(value, variables), -1)
     return probed(_opened(value, variables))
@@ -325,6 +346,17 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             return widen(Parts(other.like, (merge, Fixed(0.0, variables))), value, variables)
         case Parts(like=Complex()), Typed() | WeakInt() | WeakFloat():
             return widen(merge, Complex(value, 0.0), variables)
+        case WeakInt(low=0, high=0), Parts(like=SmallArray()):  # This is how a `sum` of vectors starts.
+            zeros = *[merge] * other.like.layout.size, Fixed(Origins(), variables)
+            return widen(Parts(other.like, zeros), value, variables)
+        case Parts(like=SmallArray()), WeakInt(low=0, high=0):
+            return widen(merge, merge.like.with_parts(parts_like(merge.like, value, variables)), variables)
+        case Parts(), Parts() if loaded_views.can_load(merge.like, other.like):
+            return widen(
+                _opened(loaded_views.placeholder(merge.like, other.like), variables), value, variables
+            )
+        case Parts(), Parts() if loaded_views.can_load(other.like, merge.like):
+            return widen(merge, loaded_views.placeholder(other.like, merge.like), variables)
         case Parts(), Parts() if kind_of(merge.like) == kind_of(value):
             pairs = zip(merge.parts, parts_like(merge.like, value, variables), strict=True)
             differs = isinstance(merge.like, ListValue) != isinstance(value, ListValue)
@@ -349,10 +381,10 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         isinstance(merge, Tiled) and isinstance(value, AnyTile) and merge.shape == value.shape
     )
     fix = "; cast one of them so that the types agree" * is_retyped
-    kinds = {type(value), type(merge.like if isinstance(merge, Parts) else getattr(merge, "value", None))}
-    if kinds & {View, np.ndarray} and any(issubclass(kind, SmallArray | Deferred) for kind in kinds):
+    sides = viewed(value), merge.like if isinstance(merge, Parts) else getattr(merge, "value", None)
+    if all(isinstance(side, View | SmallArray | Deferred) for side in sides) and len({*map(type, sides)}) > 1:
         fix = "; load the array with `.copy()`"
-    return Unusable(f"is {_describe(merge)} on one path and {describe(value)} on another{fix}")
+    return Unusable(f"is {_describe(merge)} on one path and {describe(viewed(value))} on another{fix}")
 
 
 def _with_weak(*sides: Any) -> MergeShape:
@@ -434,6 +466,8 @@ def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) ->
         yield value.value
     elif isinstance(merge, Parts):
         value = memory.as_view(cx, value)
+        if isinstance(value, View) and isinstance(merge.like, SmallArray):
+            value = loaded_views.load(cx, value, merge.like)
         for part, item in zip(merge.parts, parts_like(merge.like, value, variables), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(merge, Tiled):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import inlining, numbers, special_methods, squaring
+from inbounds.frontend import inlining, numbers, small_arrays, special_methods, squaring
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
 from inbounds.frontend.promotion import compute, promote, promote_to_float
-from inbounds.frontend.tiles import elementwise, matmul
+from inbounds.frontend.tiles import elementwise
 from inbounds.frontend.values import (
     AnyTile,
     FloatKind,
@@ -85,9 +85,7 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if kind not in _BINARY:
         if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
             return at_compile_time(cx, operator.matmul, left, right)
-        if not elementwise.has_tile((left, right)):
-            cx.fail(f"the operator `@` takes arrays or tiles, not {describe(left)} and {describe(right)}")
-        return matmul.multiply(cx, left, right)
+        cx.fail(f"the operator `@` takes arrays or tiles, not {describe(left)} and {describe(right)}")
     if elementwise.has_tile((left, right)):
         return elementwise.apply(cx, functools.partial(binary, cx, kind), (left, right))
     python, code = _BINARY[kind]
@@ -95,7 +93,9 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
         operands = [side if isinstance(side, tuple) else known(side) for side in (left, right)]
         return at_compile_time(cx, python, *operands)
     if is_static(left) and is_static(right) and not _differs_from_python(code, right):
-        return at_compile_time(cx, python, left, right)
+        result = at_compile_time(cx, python, left, right)
+        is_new_array = small_arrays.is_constant_array(result)  # Unlike its operands, it may be updated.
+        return small_arrays.from_numpy(result).copy(cx.where) if is_new_array else result
     if not (is_number(left) and is_number(right)):
         wanted = "real numbers" if is_complex(left) or is_complex(right) else "numbers"
         cx.fail(f"this operator needs {wanted}, not {describe(left)} and {describe(right)}")

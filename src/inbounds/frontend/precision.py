@@ -8,9 +8,10 @@ since it is done only once, and `1 - beta` would lose most of its digits.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -93,6 +94,9 @@ class _Groups:
                 self._join(source, result)
             elif source.type in _INTEGERS and result.type in _INTEGERS:
                 self.users[source].append(result)
+        self.from_integers = {
+            op.results[0] for op in self.ops if op.code is Opcode.CAST and not op.args[0].type.is_float
+        }
         widenings = (op.results[0] for op in self.ops if op.code is Opcode.CAST and op.args[0].type is f32)
         self.from_f32 = closure(
             (v for v in widenings if v.type is f64 and v not in precision.exact), self.users
@@ -117,10 +121,37 @@ class _Groups:
             self.neighbours[b].append(a)
 
     def narrowed(self) -> set[ir.Value]:
-        needed = [*self.precision.typed, *self._compared(), *self._used(), *self._from_wide_integers()]
-        kept = closure([*needed, *self._recurrences()], self.neighbours)
+        named = [
+            *self.precision.typed,
+            *self._used(lambda op: op.code not in _NARROWABLE and op.code is not Opcode.CAST),
+        ]
+        causes = {
+            "it is compared with another Python float": [*self._compared()],
+            "it is converted to an integer, or from one to 16 bits": [
+                *self._used(lambda op: op.code is Opcode.CAST)
+            ],
+            "it meets a literal outside the range of f32": [*self._used(lambda op: op.code in _NARROWABLE)],
+            "it comes from 32- or 64-bit integer data": [*self._from_wide_integers()],
+            "a loop computes it from itself, with no f32 data": [*self._recurrences()],
+        }
+        kept = closure(named, self.neighbours)
+        self._explain(causes, kept)
+        kept |= closure(itertools.chain(*causes.values()), self.neighbours)
         kept |= self._from_arguments()
         return {v for node in self.nodes for v in ir.definitions(node) if v.type is f64 and v not in kept}
+
+    def _explain(self, causes: dict[str, list[ir.Value]], named: set[ir.Value]) -> None:
+        """Remarks on each value that keeps a group in f64, unless the source names f64 for that group."""
+        if not any(causes.values()):
+            return
+        places = {value: node.where for node in self.nodes for value in ir.definitions(node)}
+        working = (op.results[0] for op in self.ops if op.code in _ROUNDING and op.results[0].type is f64)
+        unnamed = closure(set(working) - named - self._from_arguments(), self.neighbours)
+        for cause, values in causes.items():
+            message = f"keeps f64 in what flows to and from it, since {cause}"
+            self.program.remarks += (
+                ir.Remark(places[v], message) for v in values if v in unnamed and v in places
+            )
 
     def _from_arguments(self) -> set[ir.Value]:
         """The results of arithmetic on arguments and constants, and the values that lead to them."""
@@ -150,15 +181,12 @@ class _Groups:
                 if self.from_f32.isdisjoint(op.args) and op.results[0] not in self.precision.tolerant:
                     yield from op.args
 
-    def _used(self) -> Iterator[ir.Value]:
+    def _used(self, is_chosen: Callable[[ir.Op], bool]) -> Iterator[ir.Value]:
         """The values that come from or go to f64 data, become integers, or meet a constant beyond f32."""
-        integers = {
-            op.results[0] for op in self.ops if op.code is Opcode.CAST and not op.args[0].type.is_float
-        }
-        for op in self.ops:
+        for op in filter(is_chosen, self.ops):
             if op.code is Opcode.CAST:  # An integer goes to 16 bits by way of f64 so that it is rounded once.
                 to = op.results[0].type
-                is_needed = not to.is_float or (to.bits == 16 and op.args[0] in integers)
+                is_needed = not to.is_float or (to.bits == 16 and op.args[0] in self.from_integers)
             elif op.code in _NARROWABLE:
                 is_needed = op.code in _ROUNDING and any(map(_is_beyond_f32, op.args))
             else:

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from inbounds.frontend.values import AnyTile
+
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 # A rule takes the context and then the call's arguments, emits IR, and gives the call's value. Importing
@@ -18,6 +20,11 @@ METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 PROPERTIES: dict[tuple[type, str], Callable[..., Any]] = {}
 # The rules that come before a function's own, by the class of any argument. They may give `NotImplemented`.
 OVERLOADS: dict[tuple[type, Callable[..., Any]], Callable[..., Any]] = {}
+
+
+def class_of(value: Any) -> type:
+    """The class under which the tables list a value. It is one for all tiles, however they are held."""
+    return AnyTile if isinstance(value, AnyTile) else type(value)
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:

@@ -26,16 +26,17 @@ from inbounds.frontend.values import (
     Unusable,
     Weak,
     is_complex,
-    lift,
     same_tuple,
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
+from inbounds.ir.types import Scalar, element_of, f64
 from inbounds.language import environment
 from inbounds.support.location import Location
 
 MAX_SIZE = 64
 _OUTSIDE = Location("<outside the kernel>", "", 0, "", 0, 0)  # The origin of every constant array.
+IN_MEMORY = Location("<a view>", "", 0, "", 0, 0)  # The origin of a view that was loaded where paths met.
 
 
 def is_small(shape: Sequence[int]) -> bool:
@@ -109,11 +110,21 @@ def is_constant_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biufc" and is_small(value.shape)
 
 
-def from_numpy(cx: Context, array: np.ndarray[Any, Any]) -> SmallArray:
-    values = np.ravel(environment.call(np.ndarray.tolist, array)).tolist()
-    is_python = array.dtype in (np.float64, np.complex128)
-    made = make(cx, values if is_python else [lift(array.dtype.type(each)) for each in values], array.shape)
-    return dataclasses.replace(made, origins=Origins([_OUTSIDE]))
+def is_in_registers(value: Any) -> bool:
+    return isinstance(value, SmallArray) or is_constant_array(value)
+
+
+def from_numpy(array: np.ndarray[Any, Any]) -> SmallArray:
+    def cell(value: Any) -> Any:
+        if isinstance(value, complex):
+            return Complex(cell(value.real), cell(value.imag))
+        if (scalar := element_of(array.real.dtype)) is f64:
+            return Weak(ir.Const(f64, value), kind=FloatKind.NUMPY)
+        assert isinstance(scalar, Scalar)
+        return Number(ir.Const(scalar, value))
+
+    cells = map(cell, np.array(environment.call(np.ndarray.tolist, array), array.dtype).ravel().tolist())
+    return SmallArray(tuple(cells), np.arange(array.size).reshape(array.shape), Origins([_OUTSIDE]))
 
 
 def like(cx: Context, value: Any, sample: Any) -> Any:
@@ -138,6 +149,8 @@ def update(cx: Context, array: SmallArray, changes: Mapping[int, Any]) -> SmallA
     """Changes some cells in place, and gives the array as it then is."""
     if _OUTSIDE in array.origins:
         cx.fail("this could change a NumPy array from outside the kernel; work on a `.copy()` of it")
+    if IN_MEMORY in array.origins:
+        cx.fail("this is a view on one path and in registers on another; load the view with `.copy()`")
     cells = tuple(changes.get(position, cell) for position, cell in enumerate(array.cells))
     renewed = functools.partial(dataclasses.replace, cells=cells, version=ir.next_serial())
     lost = Unusable(
@@ -169,7 +182,20 @@ def current(cx: Context, array: SmallArray) -> SmallArray:
     """An operand that is about to be read. It is refused if an update since its evaluation has missed it."""
     if _tombstone(cx, array) in cx.variables:
         cx.fail("this array was changed in place after the statement named it; use a `.copy()` of it")
+    note_read(cx, array)
     return array
+
+
+def holds_loaded_view(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(holds_loaded_view, value))
+    return isinstance(value, SmallArray) and IN_MEMORY in value.origins
+
+
+def note_read(cx: Context, value: Any) -> None:
+    """Records a read of what may be the copy of a view, for `loaded_views.verify`."""
+    if holds_loaded_view(value):
+        cx.loaded_view_reads.append((cx.where, len(cx.stores), cx.loops()))
 
 
 def follow(cx: Context, array: SmallArray) -> Callable[[], Any]:

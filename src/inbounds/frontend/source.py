@@ -73,6 +73,20 @@ def assigned_in(root: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_bindings(ast.iter_child_nodes(root))))
 
 
+@functools.lru_cache(maxsize=4096)
+def yields(root: ast.AST) -> bool:
+    """Whether a statement or a function's body has a `yield` of its own."""
+    children = (node for node in ast.iter_child_nodes(root) if not isinstance(node, _OWN_SCOPE))
+    statements = (node for node in children if not isinstance(node, ast.expr))
+    is_yield = isinstance(root, ast.Expr) and isinstance(root.value, ast.Yield | ast.YieldFrom)
+    return is_yield or any(map(yields, statements))
+
+
+@functools.lru_cache(maxsize=1024)
+def has_inner_scope(definition: Definition) -> bool:
+    return any(isinstance(node, _OWN_SCOPE) and node is not definition for node in ast.walk(definition))
+
+
 @functools.lru_cache(maxsize=1024)
 def local_names(definition: Definition) -> frozenset[str]:
     parameters = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]

@@ -12,7 +12,7 @@ import types
 from typing import Any
 
 from inbounds.frontend.context import Context
-from inbounds.frontend.rules import METHODS
+from inbounds.frontend.rules import METHODS, class_of
 from inbounds.frontend.values import (
     Builtin,
     Number,
@@ -66,7 +66,7 @@ def find(cx: Context, value: Any, name: str) -> Function | Builtin | None:
     if type(value) in _REAL_NUMBERS:
         return None
     if not (struct := struct_behind(value)):
-        rule = METHODS.get((type(value), name))
+        rule = METHODS.get((class_of(value), name))
         return Builtin(rule) if rule else None
     member = inspect.getattr_static(struct.cls, name, None)
     if member is compare_fields:

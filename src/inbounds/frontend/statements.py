@@ -14,6 +14,7 @@ from inbounds.frontend import (
     control,
     expressions,
     formatting,
+    generators,
     inlining,
     iteration,
     memory,
@@ -28,6 +29,7 @@ from inbounds.frontend.tiles import gathers, grids
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    Builtin,
     LoopVariable,
     RunTimeRange,
     SmallArray,
@@ -316,9 +318,21 @@ def _return(cx: Context, value: Any) -> NoReturn:
             cx, frame.declared["return"], value, f"the result of `{frame.name}`"
         )
     assert frame.exit is not None
-    if not isinstance(value, iteration.Iterator):  # A generator still reads the variables.
+    if not (source.has_inner_scope(frame.definition) and _lets_closure_out(cx, value)):
         cx.forget(frame)
     control.jump(cx, frame.exit, value)
+
+
+def _lets_closure_out(cx: Context, result: Any) -> bool:
+    """Whether a function or a generator may outlive the current call, and so still read its variables."""
+
+    def holds_one(value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(map(holds_one, value))
+        return isinstance(value, Builtin | iteration.Iterator)
+
+    fields = (value for (owner, _), value in cx.variables.items() if isinstance(owner, StructInstance))
+    return holds_one((result, *fields))
 
 
 def _assert(cx: Context, node: ast.Assert) -> None:
@@ -337,8 +351,15 @@ def _assert(cx: Context, node: ast.Assert) -> None:
         control.branch(cx, holds, lambda: None, lambda: check(False))
 
 
+def _expression(cx: Context, node: ast.Expr) -> None:
+    if isinstance(given := node.value, ast.Yield | ast.YieldFrom):
+        generators.give(cx, node, given.value and expressions.evaluate(cx, given.value))
+    else:
+        expressions.evaluate(cx, given)
+
+
 def _define(cx: Context, node: ast.FunctionDef) -> None:
-    cx.variables[cx.frame, node.name] = inlining.closure(cx, node)
+    cx.variables[cx.frame, node.name] = inlining.closure(cx, node, expressions.evaluate)
 
 
 _RULES: dict[type, Callable[[Context, Any], Any]] = {
@@ -349,7 +370,7 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.Break: lambda cx, node: control.jump(cx, cx.frame.loops[-1][0]),
     ast.Continue: lambda cx, node: control.jump(cx, cx.frame.loops[-1][1]),
     ast.Delete: lambda cx, node: _delete(cx, node.targets),
-    ast.Expr: lambda cx, node: expressions.evaluate(cx, node.value),
+    ast.Expr: _expression,
     ast.For: _for,
     ast.FunctionDef: _define,
     ast.If: _if,

@@ -13,6 +13,7 @@ from inbounds.frontend import (
     calls,
     inlining,
     library,  # noqa: F401  (importing it fills `rules.RULES`)
+    loaded_views,
     memory,
     powers,
     precision,
@@ -105,6 +106,7 @@ def _translate(
     except RecursionError:
         raise CompileError(f"`{frame.name}` nests branches and calls too deeply", body.where) from None
     program.parameters += [cx.log, *cx.domain] if cx.log else cx.domain
+    loaded_views.verify(cx)
     if settings.audit:
         verify(program)
     simplify(program)

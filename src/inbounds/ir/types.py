@@ -198,7 +198,8 @@ def element_of(dtype: Any) -> Element:
         return _record_of(dtype)
     if not dtype.isnative:
         raise TypeError(f"dtype {dtype.str} is byte-swapped; convert with `a.astype(a.dtype.newbyteorder())`")
-    raise TypeError(f"dtype {dtype} is not supported")
+    fix = "; pass `a.view(np.int64)`, which counts in its unit" * (dtype.kind in "mM")
+    raise TypeError(f"dtype {dtype} is not supported{fix}")
 
 
 _elements: dict[int, tuple[np.dtype[Any], Element]] = {}

@@ -158,6 +158,24 @@ class TileValue(Elementwise):
     def max(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The greatest elements along an axis, or the greatest of all."""
 
+    def prod(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """The products along an axis, or of all elements, without the padding."""
+
+    def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """The means along an axis, or of all elements, without the padding."""
+
+    def var(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+        """The variances along an axis, or of all elements, without the padding."""
+
+    def std(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+        """The square roots of the variances."""
+
+    def any(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """Whether an element that is not padding is true."""
+
+    def all(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """Whether every element that is not padding is true."""
+
     def argmin(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The index of the first NaN, or else of the first least element. It is never that of padding."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from inbounds.ir.types import f32
 from inbounds.language.intrinsic import intrinsic
 
 if TYPE_CHECKING:
     from inbounds.language.interfaces import Grid, Tile
 
-__all__ = ["arange", "argsort", "full", "map", "pipeline", "scan", "sort", "where", "zeros"]
+__all__ = ["arange", "argsort", "full", "load", "map", "pipeline", "scan", "sort", "store", "where", "zeros"]
 
 
 @intrinsic
@@ -31,13 +32,23 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Tile:
 
 
 @intrinsic
-def zeros(shape: Any, dtype: Any) -> Tile:
+def zeros(shape: Any, dtype: Any = f32) -> Tile:
     """A tile of zeros."""
 
 
 @intrinsic
-def arange(count: Any) -> Tile:
-    """The tile of `i32` from 0 to `count - 1`."""
+def arange(first: Any, stop: Any = None, /) -> Tile:
+    """The tile of `i32` that holds the items of `range(first)`, or of `range(first, stop)`."""
+
+
+@intrinsic
+def load(array: Any, indices: Any, mask: Any = True, other: Any = 0) -> Tile:
+    """`array[indices]` where `mask` is true. Elsewhere it gives `other`, and neither checks nor reads."""
+
+
+@intrinsic
+def store(array: Any, indices: Any, value: Any, mask: Any = True) -> None:
+    """`array[indices] = value` where `mask` is true. Elsewhere it neither checks nor writes."""
 
 
 @intrinsic
@@ -46,9 +57,10 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Tile:
 
 
 @intrinsic
-def map(function: Any, *operands: Any) -> Tile:
+def map(function: Any, *operands: Any) -> Any:
     """Applies a helper, which may branch and index arrays, to each element.
 
+    It gives a tile, or a tuple of tiles if the helper returns a tuple, or None if it returns nothing.
     A helper that stores or has an atomic runs exactly once for each element, and never for padding.
     """
 

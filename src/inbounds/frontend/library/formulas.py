@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import control, iteration, numbers, promotion
+from inbounds.frontend import arrays, control, inlining, iteration, numbers, promotion
 from inbounds.frontend.context import Context, Join
+from inbounds.frontend.library import recipes, vectors
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import RULES, implements
-from inbounds.frontend.values import ListValue, Number, python_int
+from inbounds.frontend.tiles import elementwise
+from inbounds.frontend.values import AnyTile, ListValue, Number, describe, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f32, i64, u32, u64
@@ -75,6 +77,40 @@ def _isqrt(cx: Context, n: Any, /) -> Number:
 def _wide(cx: Context, value: Any) -> Any:
     integer = numbers.integer(cx, value, "each argument")
     return integer if integer.type is u64 else cx.cast(integer, i64)
+
+
+@implements(math.isclose)
+def _isclose(cx: Context, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    return inlining.inline_own(cx, recipes.isclose, [a, b, rel_tol, abs_tol], is_exact=True)
+
+
+def _look_up(cx: Context, recipe: Any, keys: Any, tables: tuple[Any, ...], *options: Any) -> Any:
+    """Applies a recipe to a number, or to each of a tile or an array, and to whole 1-d arrays."""
+    tables = tuple(
+        vectors.loaded(cx, each) if isinstance(each, tuple) else arrays.fresh(cx, each) for each in tables
+    )
+    for table in tables:
+        if not arrays.is_array(table) or len(table.shape) != 1:
+            cx.fail(f"expected a 1-d array to look in, not {describe(table)}")
+
+    def one(key: Any) -> Any:
+        return inlining.inline_own(cx, recipe, [key, *tables, *options], is_exact=True)
+
+    if isinstance(keys, AnyTile):
+        return elementwise.apply(cx, one, [keys], may_defer=False)
+    return arrays.combine(cx, one, [keys])
+
+
+@implements(np.searchsorted)
+def _searchsorted(cx: Context, a: Any, v: Any, side: Any = "left") -> Any:
+    if not isinstance(side, str) or side not in ("left", "right"):
+        cx.fail(f'`side` must be "left" or "right", not {describe(side)}')
+    return _look_up(cx, recipes.searchsorted, v, (a,), side)
+
+
+@implements(np.interp)
+def _interp(cx: Context, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    return _look_up(cx, recipes.interp, x, (xp, fp), left, right)
 
 
 @implements(sorted)

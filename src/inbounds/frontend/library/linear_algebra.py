@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, numbers, operators, small_arrays
+from inbounds.frontend import arrays, inlining, numbers, operators, small_arrays
 from inbounds.frontend.context import Context
-from inbounds.frontend.library import reductions
+from inbounds.frontend.library import recipes, reductions
 from inbounds.frontend.library.array_operators import OPERANDS, overwrite
 from inbounds.frontend.library.vectors import loaded
 from inbounds.frontend.operators import binary
@@ -179,6 +179,13 @@ def _solve(cx: Context, a: Any, b: Any) -> SmallArray:
         for row, positions in zip(_rows(matrix), right.layout, strict=True)
     ]
     return small_arrays.make(cx, [each for row in _eliminate(cx, rows) for each in row], right.shape)
+
+
+@implements(np.linalg.cholesky)
+def _cholesky(cx: Context, a: Any) -> Any:
+    if is_complex((matrix := _square(cx, a)).cells[0]):
+        cx.fail("in a kernel, `np.linalg.cholesky` takes a real matrix")
+    return inlining.inline_own(cx, recipes.cholesky, [matrix])
 
 
 @implements(np.linalg.inv)

@@ -20,12 +20,13 @@ from inbounds.frontend import arrays, numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.inlining import bind
 from inbounds.frontend.library import arithmetic
+from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.numbers import is_float, type_of
 from inbounds.frontend.operators import binary, compare, unary
 from inbounds.frontend.promotion import ResultType
-from inbounds.frontend.rules import OVERLOADS, RULES
+from inbounds.frontend.rules import OVERLOADS, RULES, method_of
 from inbounds.frontend.tiles import elementwise
-from inbounds.frontend.values import Complex, FloatKind, Number, Weak, is_complex
+from inbounds.frontend.values import AnyTile, Complex, FloatKind, Number, Weak, is_complex
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import MATH_FUNCTIONS, Opcode
 from inbounds.ir.types import boolean, f32, f64
@@ -292,3 +293,5 @@ _OTHERS: dict[Any, Rule] = {
 }
 for _function, _rule in _OTHERS.items():
     register(_function, _rule)
+for _name in ("clip", "round"):
+    method_of((AnyTile, Number, Weak, *ARRAYS), _name)(RULES[getattr(np, _name)])

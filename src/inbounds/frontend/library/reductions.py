@@ -16,28 +16,31 @@ from inbounds.frontend import (
     calls,
     control,
     iteration,
+    memory,
     numbers,
     operators,
+    small_arrays,
     views,
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.iteration import Indexed
-from inbounds.frontend.library import arithmetic, numpy_functions
+from inbounds.frontend.library import arithmetic, numpy_functions, vectors
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import ELEMENTWISE, RULES, method_of
+from inbounds.frontend.tiles import shapes
 from inbounds.frontend.values import (
-    AnyTile,
     Builtin,
-    Complex,
     Number,
     SmallArray,
+    View,
+    Weak,
     is_number,
     python_int,
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import ComplexType, Scalar, i64, u64
+from inbounds.ir.types import ComplexType, Scalar
 
 Step = Callable[[Any, Any], Any]
 _NO_DEFAULT = object()
@@ -147,9 +150,7 @@ def _total(kind: type, cx: Context, array: Any) -> Any:
     """NumPy's sum or product, which works in 64 bits for integers."""
 
     def step(total: Any, item: Any) -> Any:
-        if isinstance(item, Number) and not item.type.is_float and item.type is not u64:
-            item = Number(cx.cast(item.value, i64))
-        return binary(cx, kind, total, item)
+        return binary(cx, kind, total, vectors.widened(cx, item))
 
     if isinstance(array, SmallArray) and numbers.is_float(array.cells[0]):  # This saves adding the zero.
         return functools.reduce(step, array.elements)
@@ -207,16 +208,7 @@ def dot(cx: Context, a: Any, b: Any) -> Any:
     return numpy_functions.as_numpy(_accumulate(ast.Add, cx, products, 0))
 
 
-def _norm(cx: Context, x: Any) -> Any:
-    def square(item: Any) -> Any:
-        if isinstance(item, Complex):
-            return binary(cx, ast.Add, *map(square, item.parts))
-        item = item if numbers.is_float(item) else binary(cx, ast.Mult, item, 1.0)
-        return binary(cx, ast.Mult, item, item)
-
-    return RULES[np.sqrt](cx, _total(ast.Add, cx, arrays.combine(cx, square, [x])))
-
-
+@method_of((Number, Weak), "astype")
 @method_of(ARRAYS, "astype")
 def _astype(cx: Context, array: Any, dtype: Any) -> Any:
     if not isinstance(type := numbers.element_type(cx, dtype), Scalar | ComplexType):
@@ -237,26 +229,48 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _method(name: str, cx: Context, array: Any, axis: Any = None) -> Any:
-    rank = len(arrays.shape_of(cx, array))
-    if axis is not None and (rank != 1 or numbers.constant_integer(cx, axis, "the axis") not in (0, -1)):
-        cx.fail(f"`{name}` of an array gives one number in a kernel; loop over the other axes")
-    return _REDUCTIONS[name](cx, array)
+def _method(name: str, cx: Context, array: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    keeps_axes, reduce = numbers.constant_integer(cx, keepdims, "`keepdims`"), _REDUCTIONS[name]
+    if axis is None and not keeps_axes:
+        return reduce(cx, array)
+    array = arrays.fresh(cx, array)
+    if not isinstance(array, View) and (isinstance(array, tuple) or len(arrays.shape_of(cx, array)) != 1):
+        array = vectors.loaded(cx, array)
+    axes = shapes.axes_of(cx, array, axis)
+    if len(axes) == len(array.shape) and not keeps_axes:
+        return reduce(cx, array)
+    shape = small_arrays.constant_shape(
+        cx,
+        [
+            1 if each in axes else extent
+            for each, extent in enumerate(array.shape)
+            if keeps_axes or each not in axes
+        ],
+    )
+    if shape is None:
+        cx.fail(f"`{name}` along an axis needs a small result of constant shape; loop over the other axes")
+
+    def line(index: tuple[int, ...]) -> Any:
+        kept = (at for each, at in enumerate(index) if not (keeps_axes and each in axes))
+        items = tuple(slice(None) if each in axes else next(kept) for each in range(len(array.shape)))
+        if isinstance(array, View):
+            return memory.narrow(cx, array, items, "the array")
+        return vectors.part(cx, array, array.layout[items]) if isinstance(array, SmallArray) else array
+
+    return small_arrays.make(cx, [reduce(cx, line(index)) for index in np.ndindex(shape)], shape)
 
 
 def _function(name: str, cx: Context, array: Any, /, *args: Any, **keywords: Any) -> Any:
     """`np.sum(x)` and the like, which call the method of anything that is not an array or a tuple."""
     if arrays.is_operand(array):
         return calls.call(cx, Builtin(functools.partial(_method, name)), [array, *args], keywords)
-    if isinstance(array, AnyTile) and name in ("min", "max"):
-        cx.fail(f"`np.{name}` does not take a tile; its method `.{name}()` does the same, but skips NaNs")
     return calls.call(cx, attributes.get(cx, array, name, "the argument"), args, keywords)
 
 
 for _name in _REDUCTIONS:
     method_of(ARRAYS, _name)(functools.partial(_method, _name))
     RULES[getattr(np, _name)] = functools.partial(_function, _name)
-RULES.update({np.amin: RULES[np.min], np.amax: RULES[np.max], np.linalg.norm: _norm})
+RULES.update({np.amin: RULES[np.min], np.amax: RULES[np.max]})
 
 
 @method_of(ARRAYS, "__contains__")

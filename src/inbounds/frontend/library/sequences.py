@@ -5,16 +5,19 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, iteration, memory, numbers, operators
+from inbounds.frontend import arrays, inlining, iteration, memory, numbers, operators
 from inbounds.frontend.context import Context
 from inbounds.frontend.iteration import Indexed, Iterator
+from inbounds.frontend.library import recipes
 from inbounds.frontend.rules import implements, method_of
 from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
+    AnyTile,
     ListValue,
     Ragged,
     RunTimeRange,
@@ -35,6 +38,8 @@ from inbounds.language import control
 def _len(cx: Context, value: Any, /) -> Any:
     if isinstance(value, tuple):
         return len(value)
+    if isinstance(value, AnyTile):
+        return value.shape[0]
     if not (arrays.is_array(value) or isinstance(value, Ragged | RunTimeRange | TileGrid)):
         cx.fail(f"{describe(value)} has no length")
     return python_int(iteration.indexed(cx, value).count)
@@ -109,6 +114,9 @@ def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
     if not isinstance(first, int):
         first = python_int(cx.cast(numbers.integer(cx, start, "`start`"), i64))
 
+    if not iteration.is_counted(iterable):
+        return inlining.inline_own(cx, recipes.counted, [iterable, first])
+
     def numbered(index: arrays.Extent, item: Any) -> tuple[Any, Any]:
         return operators.binary(
             cx, ast.Add, index if isinstance(index, int) else python_int(index), first
@@ -122,6 +130,23 @@ def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
 @implements(map)
 def _map(cx: Context, function: Any, /, *sequences: Any) -> Any:
     return iteration.mapped(cx, _zip(cx, *sequences), lambda items: cx.invoke(function, items, {}))
+
+
+@implements(filter)
+def _filter(cx: Context, function: Any, iterable: Any, /) -> Any:
+    return inlining.inline_own(cx, recipes.filtered, [function, iterable])
+
+
+@implements(itertools.product)
+def _product(cx: Context, *sequences: Any, repeat: Any = 1) -> Any:
+    factors = sequences * numbers.constant_integer(cx, repeat, "`repeat`")
+    if len(factors) not in (2, 3) or not all(
+        isinstance(each, tuple | range | RunTimeRange) for each in factors
+    ):
+        cx.fail(
+            "in a kernel, `itertools.product` takes two or three ranges or tuples; nest the loops instead"
+        )
+    return inlining.inline_own(cx, recipes.product, factors)
 
 
 @implements(np.ndindex)

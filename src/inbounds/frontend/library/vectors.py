@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import functools
 import itertools
@@ -12,16 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, attributes, iteration, memory, numbers, small_arrays
+from inbounds.frontend import arrays, attributes, iteration, memory, numbers, operators, small_arrays
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
 from inbounds.frontend.specs import MAX_SHORT_EXTENT
-from inbounds.frontend.values import Number, SmallArray, View, describe, is_static, known
+from inbounds.frontend.tiles import elementwise, subscripts
+from inbounds.frontend.values import Number, SmallArray, View, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import ComplexType, Scalar, boolean
+from inbounds.ir.types import ComplexType, Scalar, boolean, i64, u64
 from inbounds.language import memory as language
 
 _SMALL = (SmallArray,)
@@ -63,6 +65,68 @@ def _typed(cx: Context, elements: list[Any], shape: tuple[int, ...], dtype: Any)
 def _array(cx: Context, object: Any, dtype: Any = None) -> SmallArray:
     source = loaded(cx, object)
     return _typed(cx, source.elements, source.shape, dtype)
+
+
+@implements(np.asarray)
+def _asarray(cx: Context, a: Any, dtype: Any = None) -> Any:
+    if isinstance(a, tuple):
+        return _array(cx, a, dtype)
+    if dtype is None or attributes.get(cx, a, "dtype", "the argument") is numbers.element_type(cx, dtype):
+        return a
+    return cx.invoke(attributes.get(cx, a, "astype", "the argument"), [dtype], {})
+
+
+def _progression(function: Any, cx: Context, /, *args: Any, dtype: Any = None, **keywords: Any) -> SmallArray:
+    if not is_static(known((*args, *keywords.values()))):
+        cx.fail(f"`np.{function.__name__}` takes constants in a kernel; scale its result instead")
+    made = operators.at_compile_time(cx, function, *known(args), **keywords)
+    return _typed(cx, made[: small_arrays.MAX_SIZE].tolist(), made.shape, dtype)
+
+
+RULES.update({each: functools.partial(_progression, each) for each in (np.arange, np.linspace)})
+
+
+def _running(kind: type, cx: Context, a: Any, axis: Any = None) -> SmallArray:
+    """`np.cumsum` or `np.cumprod`, which work in 64 bits for integers."""
+    source = _flatten(cx, a) if axis is None else _copy(cx, a)
+    cells = [widened(cx, each) for each in source.cells]
+    for line in np.atleast_2d(arranged(cx, np.moveaxis, source.layout, axis or 0, -1)):
+        for earlier, later in itertools.pairwise(line):
+            cells[later] = operators.binary(cx, kind, cells[earlier], cells[later])
+    return small_arrays.make(cx, cells, source.shape)
+
+
+def widened(cx: Context, item: Any) -> Any:
+    """An element in the type in which NumPy adds it to others."""
+    is_narrow = isinstance(item, Number) and not item.type.is_float and item.type is not u64
+    return Number(cx.cast(item.value, i64)) if is_narrow else item
+
+
+for _function, _kind in ((np.cumsum, ast.Add), (np.cumprod, ast.Mult)):
+    RULES[_function] = method_of(ARRAYS, _function.__name__)(functools.partial(_running, _kind))
+
+
+def _sort(gives_order: bool, cx: Context, a: Any, axis: Any = -1, kind: Any = None) -> SmallArray:
+    """An insertion sort without branches, which is stable and puts NaNs last."""
+    source = _flatten(cx, a) if axis is None else _copy(cx, a)
+    cells: list[Any] = list(source.cells)
+    for line in np.atleast_2d(arranged(cx, np.moveaxis, source.layout, -1 if axis is None else axis, -1)):
+        pairs = [(cells[position], Number(memory.int64(k))) for k, position in enumerate(line)]
+        for k in (k for end in range(1, len(pairs)) for k in range(end, 0, -1)):
+            (x, _), (y, _) = earlier, later = pairs[k - 1 : k + 1]
+            tests = operators.compare(cx, ast.LtE, x, y), operators.compare(cx, ast.NotEq, y, y)
+            stays = numbers.condition(cx, operators.combine(cx, ast.BitOr, [*tests]))
+            choose = functools.partial(small_arrays.select, cx, stays)
+            pairs[k - 1 : k + 1] = [
+                (choose(a[0], b[0]), choose(a[1], b[1])) for a, b in ((earlier, later), (later, earlier))
+            ]
+        for position, pair in zip(line, pairs, strict=True):
+            cells[position] = pair[gives_order]
+    return small_arrays.make(cx, cells, source.shape)
+
+
+RULES[np.sort] = functools.partial(_sort, False)
+RULES[np.argsort] = method_of(ARRAYS, "argsort")(functools.partial(_sort, True))
 
 
 @implements(np.copy)
@@ -120,31 +184,27 @@ RULES[np.identity] = lambda cx, n, dtype=None: _eye(cx, n, dtype=dtype)
 def _diag(cx: Context, v: Any) -> Any:
     source = loaded(cx, v)
     if len(source.shape) == 2:
-        return _view(cx, source, source.layout.diagonal())
+        return part(cx, source, source.layout.diagonal())
     shape, zero = source.shape * 2, small_arrays.like(cx, 0, source.cells[0])
     return small_arrays.make(cx, [source[i] if i == j else zero for i, j in np.ndindex(shape)], shape)
 
 
-def _join(function: Any, cx: Context, sequence: Any, /, **keywords: Any) -> SmallArray:
+def join(function: Any, cx: Context, sequence: Any, /, *args: Any, **keywords: Any) -> SmallArray:
     """`np.stack` and its like, which are left to NumPy to work out on the positions of the elements."""
-    parts, first = [loaded(cx, each) for each in iteration.unrolled(cx, sequence)], 0
-    positions = []
-    for part in parts:
-        positions.append(first + np.arange(part.layout.size).reshape(part.shape))
-        first += part.layout.size
-    layout = _arranged(cx, function, positions, **keywords)
-    elements = [each for part in parts for each in part.elements]
+    items, positions, elements = iteration.unrolled(cx, sequence), [], list[Any]()
+    for item in items:
+        piece = None if is_number(item) else loaded(cx, item)
+        own = piece.elements if piece else [item]
+        positions.append(len(elements) + np.arange(len(own)).reshape(piece.shape if piece else ()))
+        elements += own
+    layout = arranged(cx, function, positions, *args, **keywords)
     return small_arrays.make(cx, [elements[position] for position in layout.flat], layout.shape)
 
 
-for _function in (np.stack, np.column_stack, np.vstack, np.hstack, np.concatenate):
-    RULES[_function] = functools.partial(_join, _function)
-
-
-def _arranged(cx: Context, function: Any, positions: Any, *args: Any, **keywords: Any) -> Any:
+def arranged(cx: Context, function: Any, positions: Any, *args: Any, **keywords: Any) -> Any:
     """What one of NumPy's rearranging functions makes of arrays of positions."""
-    if keywords.keys() - {"axis"} or not is_static(constants := known((*args, *keywords.values()))):
-        cx.fail("a small array is rearranged only by a constant shape, slice or `axis`")
+    if keywords.keys() & {"out", "dtype"} or not is_static(constants := known((*args, *keywords.values()))):
+        cx.fail("this takes only constant shapes, slices, counts and axes, and no `out` or `dtype`")
     try:
         return function(
             positions, *constants[: len(args)], **dict(zip(keywords, constants[len(args) :], strict=True))
@@ -153,7 +213,7 @@ def _arranged(cx: Context, function: Any, positions: Any, *args: Any, **keywords
         cx.fail(str(error))
 
 
-def _view(cx: Context, array: SmallArray, layout: Any) -> Any:
+def part(cx: Context, array: SmallArray, layout: Any) -> Any:
     """The element at a position of an array's cells, or the array that shares those at several."""
     if not np.ndim(layout):
         return array.cells[layout]
@@ -164,17 +224,15 @@ def _view(cx: Context, array: SmallArray, layout: Any) -> Any:
 
 @method_of(_SMALL, "reshape")
 def _reshape(cx: Context, array: SmallArray, *shape: Any) -> Any:
-    reshaped = _view(cx, array, _arranged(cx, np.ndarray.reshape, array.layout, *shape))
+    reshaped = part(cx, array, arranged(cx, np.ndarray.reshape, array.layout, *shape))
     return reshaped if np.shares_memory(reshaped.layout, array.layout) else _copy(cx, reshaped)
 
 
 @property_of(_SMALL, "T")
-@method_of(_SMALL, "transpose")
 def _transposed(cx: Context, array: SmallArray) -> SmallArray:
     return dataclasses.replace(array, layout=array.layout.T)
 
 
-RULES[np.transpose] = lambda cx, a: attributes.get(cx, arrays.fresh(cx, a), "T", "the argument")
 property_of(_SMALL, "shape")(lambda cx, array: array.shape)
 property_of(_SMALL, "ndim")(lambda cx, array: len(array.shape))
 property_of(_SMALL, "size")(lambda cx, array: array.layout.size)
@@ -210,13 +268,15 @@ def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.V
         options.append([(cx.op(Opcode.EQ, index, choice or 0), choice) for choice in choices])
     for choice in itertools.product(*options):
         holds = functools.reduce(functools.partial(cx.op, Opcode.AND), [each for each, _ in choice], always)
-        yield holds, _arranged(cx, operator.getitem, array.layout, tuple(item for _, item in choice))
+        yield holds, arranged(cx, operator.getitem, array.layout, tuple(item for _, item in choice))
 
 
 @method_of(_SMALL, "__getitem__")
 def _get(cx: Context, array: SmallArray, key: Any) -> Any:
+    if elementwise.has_tile(items := key if isinstance(key, tuple) else (key,)):
+        return subscripts.subscript(cx, elementwise.from_array(cx, array), items, "the array")
     (_, first), *others = _selections(cx, array, key)
-    found = _view(cx, array, first)
+    found = part(cx, array, first)
     if not others:
         return found
     cells = [array.cells[position] for position in np.ravel(first)]

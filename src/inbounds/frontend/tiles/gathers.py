@@ -48,7 +48,7 @@ class Elements:
 
         return _Indices(cx, self.items, self.shape, view.shape, self.subject).gather(read, self.type)
 
-    def for_each(self, write: Callable[..., Any], *values: Any) -> AnyTile:
+    def for_each(self, write: Callable[..., Any], *values: Any) -> Any:
         """Calls `write` with the place and the values of each element that is padding in no operand."""
         cx, rank = self.cx, len(self.items)
         if self.view.pointer.type is Pointer.LOCAL:

@@ -59,7 +59,7 @@ def inherited(cx: Context, result: Tile, operands: Sequence[AnyTile]) -> Tile:
     """Gives an elementwise result the padding that follows from its operands, which have its rank."""
     if not any(each.validity for each in operands):
         return dataclasses.replace(result, extents=_combined(operands), validity=None)
-    padded = {each.validity or each: each for each in operands if _may_have_padding(each)}.values()
+    padded = {each.validity or each: each for each in operands if may_have_padding(each)}.values()
     whole = [each for each in padded if each.shape == result.shape]
     if len(padded) == len(whole) == 1:
         return dataclasses.replace(result, extents=(), validity=whole[0].validity)
@@ -83,13 +83,13 @@ def both(cx: Context, a: ir.Value, b: ir.Value) -> ir.Value:
     return cx.select(is_padding, int32(PADDING), cx.op(Opcode.MAX, a, b))
 
 
-def _may_have_padding(tile: AnyTile) -> bool:
+def may_have_padding(tile: AnyTile) -> bool:
     return tile.has_validity or any(along(tile, axis) for axis in range(len(tile.shape)))
 
 
 def moved(cx: Context, tile: AnyTile, move: Callable[[AnyTile], AnyTile]) -> Validity | None:
     """The validity of the result of an operation that moves a tile's elements as `move` does its levels."""
-    return (lambda: move(validity(cx, tile))) if _may_have_padding(tile) else None
+    return (lambda: move(validity(cx, tile))) if may_have_padding(tile) else None
 
 
 def validity(cx: Context, tile: AnyTile) -> AnyTile:

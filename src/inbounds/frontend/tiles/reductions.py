@@ -21,10 +21,18 @@ from inbounds.ir.tiles import LANE_BITS, TileLayout
 from inbounds.ir.types import Scalar, boolean, f64, i32, i64
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
+_OPERATIONS = {
+    "bitwise_or": Opcode.OR,
+    "bitwise_xor": Opcode.XOR,
+    "max": Opcode.MAX,
+    "min": Opcode.MIN,
+    "prod": Opcode.MUL,
+    "sum": Opcode.ADD,
+}
 
 
 def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: Any = False) -> Any:
-    """Reduces a tile by `name`, which is sum, min or max.
+    """Reduces a tile by `name`, which is one of `_OPERATIONS`.
 
     Narrow types are widened first, as in arithmetic.
     """
@@ -59,6 +67,7 @@ def locate(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
 
     It finds the best value, gives each element a rank with its index in the low bits, and takes the least.
     """
+    axis = axis if axis is None else shapes.axis_of(cx, tile, axis)
     axes, type = shapes.axes_of(cx, tile, axis), numbers.working(tile.type)
     own, count = registers.to_registers(cx, tile), math.prod(tile.shape[each] for each in axes)
     inside = padding.mask(cx, [tile], tile.shape) or registers.splat(tile.shape, ir.Const(boolean, True))
@@ -110,9 +119,9 @@ def _lazy_maximum(cx: Context, levels: Any, axis: int) -> LazyTile:
 
 def combiner(cx: Context, name: str, type: Scalar) -> Combine:
     """The operation of the reduction `name` on two values of a working type."""
-    if name != "sum" and type.is_float:
+    if name in ("min", "max") and type.is_float:
         return functools.partial(cx.op, Opcode.MATH, attribute=f"f{name}")
-    return functools.partial(cx.op, {"sum": Opcode.ADD, "min": Opcode.MIN, "max": Opcode.MAX}[name])
+    return functools.partial(cx.op, _OPERATIONS[name])
 
 
 def tree_reduce(combine: Combine, values: Sequence[ir.Value]) -> ir.Value:

@@ -119,17 +119,39 @@ def flat_index(cx: Context, shape: Shape) -> LazyTile:
     return LazyTile(shape, i32, compute)
 
 
-def axis_of(cx: Context, tile: AnyTile, axis: Any) -> int:
-    """An axis that a call names, which may count from the end."""
-    number, rank = numbers.constant_integer(cx, axis, "the axis"), len(tile.shape)
-    if not -rank <= number < rank:
-        cx.fail(f"{describe(tile)} has no axis {number}")
+def _axis_among(cx: Context, rank: int, axis: Any, subject: str) -> int:
+    if not -rank <= (number := numbers.constant_integer(cx, axis, "the axis")) < rank:
+        cx.fail(f"{subject} has no axis {number}")
     return number % rank
 
 
-def axes_of(cx: Context, tile: AnyTile, axis: Any) -> set[int]:
-    """The axis that a call names, or all of them for None."""
-    return set(range(len(tile.shape))) if axis is None else {axis_of(cx, tile, axis)}
+def _axes_among(cx: Context, rank: int, axis: Any, subject: str) -> set[int]:
+    named = [_axis_among(cx, rank, each, subject) for each in (axis if isinstance(axis, tuple) else (axis,))]
+    if len(set(named)) < len(named):
+        cx.fail("an axis is named twice")
+    return set(named)
+
+
+def axis_of(cx: Context, array: Any, axis: Any) -> int:
+    """An axis of a tile or an array that a call names, which may count from the end."""
+    return _axis_among(cx, len(array.shape), axis, describe(array))
+
+
+def axes_of(cx: Context, array: Any, axis: Any) -> set[int]:
+    """The axis or the tuple of axes that a call names, or all of them for None."""
+    rank = len(array.shape)
+    return set(range(rank)) if axis is None else _axes_among(cx, rank, axis, describe(array))
+
+
+def new_axes(cx: Context, rank: int, axis: Any) -> list[int | None]:
+    """The source of each axis of the result of `np.expand_dims`, as `with_axes` takes them."""
+    total, old = rank + (len(axis) if isinstance(axis, tuple) else 1), iter(range(rank))
+    added = _axes_among(cx, total, axis, "the result")
+    return [None if place in added else next(old) for place in range(total)]
+
+
+def expanded(cx: Context, tile: AnyTile, axis: Any) -> AnyTile:
+    return with_axes(cx, tile, new_axes(cx, len(tile.shape), axis))
 
 
 def along(cx: Context, tile: AnyTile, axis: Any) -> tuple[AnyTile, int]:
