@@ -1,6 +1,5 @@
 """The code for devices other than the one at hand: with real warps, or with the fewest features."""
 
-import dataclasses
 import shutil
 
 import numpy as np
@@ -51,21 +50,8 @@ def opcodes(shader):
     return found
 
 
-@pytest.fixture
-def claim(monkeypatch):
-    """Changes the properties for which the Vulkan device's kernels are compiled."""
-    device = registry.resolve(VULKAN)
-
-    def change(**properties):
-        monkeypatch.setattr(
-            device, "target", SpirvTarget(dataclasses.replace(device.target.properties, **properties))
-        )
-
-    return change
-
-
 def divergent_warps():
-    """Warps that take their own paths between barriers, leave several loops at once, and may fault anywhere."""
+    """Warps that take their own paths between barriers, leave loops early, and may fault anywhere."""
 
     @ib.kernel
     def kernel(out, a, index):

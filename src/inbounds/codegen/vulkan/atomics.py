@@ -7,7 +7,7 @@ from inbounds.codegen.vulkan.rewriter import RELAXED, Rewriter, refusal
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import PROVED, Opcode
-from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, f32, i32, u32
+from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, f32, i32
 
 
 def _word(type: Scalar) -> Scalar:

@@ -38,7 +38,7 @@ def _needing_switches(body: ir.Scope) -> set[ir.Node]:
     found = set[ir.Node]()
 
     def visit(region: ir.Region, ending: frozenset[ir.Node], after_loop: frozenset[ir.Node]) -> None:
-        """`ending` are the constructs that end with the region, and `after_loop` those that end with a loop."""
+        """`ending` are the constructs that end with the region, and `after_loop` with a loop around it."""
         for node in region:
             tail = ending if node is region[-1] else frozenset()
             if isinstance(node, ir.Jump) and node.target not in tail and node.target not in after_loop:

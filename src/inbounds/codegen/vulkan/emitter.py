@@ -142,15 +142,7 @@ class ShaderEmitter:
         if self.subgroup_size:
             module.extensions.add("SPV_KHR_maximal_reconvergence")
             module.modes.append((Mode.MaximallyReconvergesKHR,))
-        controls = {
-            Mode.DenormPreserve: device.preserves_denormals,
-            Mode.SignedZeroInfNanPreserve: device.preserves_specials,
-            Mode.RoundingModeRTE: device.rounds_to_even,
-        }
-        for mode, widths in controls.items():
-            for width in sorted(module.float_widths.intersection(widths)):
-                module.capabilities.add(Capability[mode.name])
-                module.modes.append((mode, width))
+        module.control_floats(device)
         return module.assemble(entry)
 
 
@@ -237,7 +229,7 @@ class _FunctionEmitter(MemoryEmitter):
         return []
 
     def varying(self, space: Pointer, address: int) -> int:
-        """The same address, in a form that a driver which speculates uniform loads cannot see to be uniform."""
+        """The same address, plus a zero that the driver must take to differ between lanes."""
         if space is Pointer.LOCAL or not self.device.speculates_uniform_loads:
             return address
         f, type, word = self.f, self.module.scalar(u32), self.held_as(space)

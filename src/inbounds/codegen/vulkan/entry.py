@@ -86,7 +86,7 @@ class Entry(RecordedFaults):
             self.clear(self.get(op.results[0]), padded(op.attribute) // 16)
 
     def clear(self, pointer: ir.Value, count: int) -> None:
-        """Zeroes a local array. An unwritten element could differ at each use, as in a check and its access."""
+        """Zeroes a local array. Unwritten, an element could differ between a check and its access."""
         zeros = [ir.Const(u32, 0)] * 4
         if count <= _MOST_UNROLLED:
             for number in range(count):

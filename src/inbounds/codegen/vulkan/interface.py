@@ -82,10 +82,10 @@ class DeviceProperties:
     preserves_specials: tuple[int, ...] = ()  # shaderSignedZeroInfNanPreserveFloat*
     rounds_to_even: tuple[int, ...] = ()  # shaderRoundingModeRTEFloat*
     fuses: tuple[int, ...] = ()
-    """The widths at which GLSL's `Fma` is known to round once, as on NVIDIA's driver. Others use software."""
+    """The widths at which GLSL's `Fma` is known to round once. Others use software."""
 
     speculates_uniform_loads: bool = False
-    """The driver makes a load whose address is the same in all lanes even if no lane runs it, as lavapipe does."""
+    """The driver makes a load from a uniform address even if no lane runs it, as lavapipe does."""
 
 
 class Shader(NamedTuple):

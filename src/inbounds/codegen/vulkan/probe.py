@@ -1,11 +1,14 @@
-"""The shader by which the runtime tries a driver's loops and subgroups before it trusts them."""
+"""The shaders by which the runtime tries a driver's loops, subgroups and floats before it trusts them."""
 
 from __future__ import annotations
 
+from inbounds.codegen.vulkan.interface import DeviceProperties
 from inbounds.codegen.vulkan.spirv import (
     BuiltIn,
     Capability,
+    Decoration,
     Function,
+    Glsl,
     MemoryAccess,
     Mode,
     Module,
@@ -13,7 +16,7 @@ from inbounds.codegen.vulkan.spirv import (
     Scope,
     StorageClass,
 )
-from inbounds.ir.types import boolean, u32, u64
+from inbounds.ir.types import boolean, f32, f64, u32, u64
 
 
 def shader(threads: int, has_subgroups: bool) -> bytes:
@@ -65,4 +68,28 @@ def shader(threads: int, has_subgroups: bool) -> bytes:
     f.begin(after)
     store(0, f.let(Op.Load, word, power))
     f.do(Op.Return)
+    return m.assemble(f.finish())
+
+
+def float_shader(device: DeviceProperties) -> bytes:
+    """A shader whose push constant is the address of a row of four 8-byte cells for each type of float.
+
+    It replaces the row `x, y, z, w` by `x + x`, `x * y`, `fma(z, z, w)` and `w`.
+    """
+    m, space = Module(), StorageClass.PhysicalStorageBuffer
+    f, wide = Function(m, "main", m.type(Op.TypeVoid), []), m.scalar(u64)
+    m.modes.append((Mode.LocalSize, 1, 1, 1))
+    pushed = m.variable(StorageClass.PushConstant, m.block((wide, 0)))
+    member = f.let(Op.AccessChain, m.pointer(StorageClass.PushConstant, wide), pushed, m.integer(0))
+    address = f.let(Op.Load, wide, member)
+    for row, type in enumerate(map(m.scalar, (f32, f64) if device.f64 else (f32,))):
+        places = (f.let(Op.IAdd, wide, address, m.bits(u64, 32 * row + 8 * at)) for at in range(4))
+        cells = [f.let(Op.ConvertUToPtr, m.pointer(space, type), place) for place in places]
+        x, y, z, w = (f.let(Op.Load, type, cell, MemoryAccess.Aligned, 8) for cell in cells)
+        results = f.let(Op.FAdd, type, x, x), f.let(Op.FMul, type, x, y), f.extended(Glsl.Fma, type, z, z, w)
+        for cell, result in zip(cells, results, strict=False):
+            m.decorate(result, Decoration.NoContraction)
+            f.do(Op.Store, cell, result, MemoryAccess.Aligned, 8)
+    f.do(Op.Return)
+    m.control_floats(device)
     return m.assemble(f.finish())

@@ -8,6 +8,7 @@ import itertools
 import struct
 from collections.abc import Hashable
 
+from inbounds.codegen.vulkan.interface import DeviceProperties
 from inbounds.ir.types import Scalar, boolean, f32, f64, u32
 
 _MAGIC, _VERSION = 0x07230203, 0x00010500
@@ -197,6 +198,18 @@ class Module:
             self.known[key] = self.variable(StorageClass.Input, type)
             self.decorate(self.known[key], Decoration.BuiltIn, name)
         return self.known[key]
+
+    def control_floats(self, device: DeviceProperties) -> None:
+        """Asks for each float control that the device has, at the widths that the module uses."""
+        controls = {
+            Mode.DenormPreserve: device.preserves_denormals,
+            Mode.SignedZeroInfNanPreserve: device.preserves_specials,
+            Mode.RoundingModeRTE: device.rounds_to_even,
+        }
+        for mode, widths in controls.items():
+            for width in sorted(self.float_widths.intersection(widths)):
+                self.capabilities.add(Capability[mode.name])
+                self.modes.append((mode, width))
 
     def assemble(self, entry: int) -> bytes:
         header = [

@@ -81,7 +81,7 @@ def erfc(x: Any) -> Any:
 
 @function
 def _shifted(x: Any) -> Any:
-    """For a positive `x`, the `lgamma` of a number near 2, and the factors by which the recurrence gets there."""
+    """For a positive `x`, the `lgamma` of a number near 2, and the factors of the way down to it."""
     factors = x.dtype(1)
     while x > 2.5:
         x -= 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -26,6 +27,7 @@ from inbounds.runtime.device.strides import address_of
 from inbounds.runtime.device.target import Binary
 from inbounds.support.errors import DeviceError, DeviceUnavailableError
 from inbounds.support.lazy import lazy
+from inbounds.support.settings import settings
 
 _DLPACK_VULKAN = 7
 
@@ -59,12 +61,20 @@ class VulkanDevice(Gpu):
         )
 
     def _try_driver(self) -> DeviceProperties:
-        """Returns the driver's claims, less those that it fails to keep."""
+        """Returns the driver's claims, less those that it fails to keep, and what its floats really do."""
         claimed = self.physical.code_properties()
         found = probe.run(self._service_queue, claimed.subgroup_size)
         if not found.finishes_loops:
             raise DeviceError("it ends long loops early")
-        return claimed if found.has_subgroups else dataclasses.replace(claimed, subgroup_size=0)
+        tried = probe.try_floats(self._service_queue, claimed)
+        if self.physical.is_nvidia and 32 not in tried.keeps_denormals and not settings.vulkan_validation:
+            # NVIDIA's driver obeys this control without reporting it, and vkd3d-proton relies on that too.
+            widths = (32, *claimed.preserves_denormals)
+            with contextlib.suppress(DeviceError):
+                tried = probe.try_floats(
+                    self._service_queue, dataclasses.replace(claimed, preserves_denormals=widths)
+                )
+        return tried if found.has_subgroups else dataclasses.replace(tried, subgroup_size=0)
 
     @lazy
     def info(self) -> DeviceInfo:

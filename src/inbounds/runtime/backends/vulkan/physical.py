@@ -191,7 +191,6 @@ class PhysicalDevice:
             preserves_denormals=self._widths("DenormPreserve", "denormBehaviorIndependence"),
             preserves_specials=self._widths("SignedZeroInfNanPreserve"),
             rounds_to_even=self._widths("RoundingModeRTE", "roundingModeIndependence"),
-            fuses=(32, 64) * self.is_nvidia,
             speculates_uniform_loads=found.get("driverID") == api.DRIVER_ID_MESA_LLVMPIPE,
         )
 
