@@ -347,7 +347,7 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         case Parts(like=Complex()), Typed() | WeakInt() | WeakFloat():
             return widen(merge, Complex(value, 0.0), variables)
         case WeakInt(low=0, high=0), Parts(like=SmallArray()):  # This is how a `sum` of vectors starts.
-            zeros = *[merge] * other.like.layout.size, Fixed(Origins(), variables)
+            zeros: tuple[MergeShape, ...] = *[merge] * other.like.layout.size, Fixed(Origins(), variables)
             return widen(Parts(other.like, zeros), value, variables)
         case Parts(like=SmallArray()), WeakInt(low=0, high=0):
             return widen(merge, merge.like.with_parts(parts_like(merge.like, value, variables)), variables)
