@@ -140,6 +140,47 @@ def test_random_kernels_agree_with_the_cpu(seed):
             assert_same(buffer, expected)
 
 
+@ib.function
+def step(name: ib.Const, x, y):
+    if name in ("//", "%"):
+        return x // y if name == "//" else x % y
+    if name in ("<<", ">>"):
+        return x << (y & 7) if name == "<<" else x >> (y & 7)
+    if name in ("<", ">="):
+        return x + x.dtype(x < y if name == "<" else x >= y)
+    return x + y if name == "+" else y - x if name == "-" else x * y if name == "*" else x & y - 1
+
+
+@ib.kernel
+def compute(out, k, chains: ib.Const):
+    i, total = ib.global_id(), ib.u32(0)
+    for type, steps in chains:
+        x = type(i)
+        for name, operand in steps:
+            x = step(name, x, type(k if operand is None else operand))
+        total = total * 31 + ib.u32(x)
+    out[i] = total ^ total >> 16
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_lanes_share_only_the_arithmetic_that_is_equal(seed):
+    rng, names = random.Random(seed), ["+", "+", "-", "*", "//", "%", "<<", ">>", "&", "<", ">="]
+    operands = [None, 1, 2, 3, 4, 8, 16, 24, 64, 1 << 20, 2**31 - 1000, 2**31 - 1, -1, -8, -1000]
+    chains = tuple(
+        (
+            rng.choice([ib.i32, ib.u32, ib.i64]),
+            tuple((rng.choice(names), rng.choice(operands)) for _ in range(3)),
+        )
+        for _ in range(5)
+    )
+    out = new_buffer()[:8192].view(np.uint16 if seed % 2 else np.uint32)
+    for k in (64, 2**20, -32, 24, 7):
+        serial_gpu.run(compute.forall(len(out)), (out, k, chains), is_plain=True)
+        expected, out[:] = out.copy(), 0
+        serial_gpu.run(compute.forall(len(out)), (out, k, chains))
+        assert_same(out, expected)
+
+
 @ib.kernel
 def translate(out, table, codes):
     at = tuple(ib.global_id(axis) for axis in range(out.ndim))

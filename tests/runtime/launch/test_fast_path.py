@@ -366,3 +366,11 @@ def test_a_tiled_launch_has_a_fast_path(general):
         fill.tiled(32)(ib.partition(out, 32), length)
         assert (out == length).all()
     assert len(general) == 2
+
+
+def test_a_launch_is_remembered_by_its_shape_but_not_for_equal_floats():
+    assert move.forall((2, 32)) is move.forall((2, 32)) is not move[2, 32]
+    assert move[(2, 3), (32, 2)] is move[(2, 3), (32, 2)]
+    for make in (lambda: move.forall((2.0, 32)), lambda: move[(2, 3), (32, 2.0)]):
+        with pytest.raises(ib.LaunchError, match="must be an integer or a tuple of integers"):
+            make()

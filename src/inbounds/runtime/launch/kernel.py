@@ -76,11 +76,12 @@ class Kernel(Picklable, GraphConstant):
             raise LaunchError(
                 f"write `{self._name}[blocks, threads](...)`, each an integer or a tuple of up to 3"
             )
-        plain = type(configuration[0]) is int and type(configuration[1]) is int
+        blocks, threads = configuration
+        plain = (type(blocks) is int or _is_plain(blocks)) and (type(threads) is int or _is_plain(threads))
         if plain and (launch := self._launches.get(configuration)):
             return launch
-        blocks = _extents("blocks", configuration[0], 0, ir.MAX_GRID)
-        threads = _extents("threads", configuration[1], 1, _MAX_BLOCK)
+        blocks = _extents("blocks", blocks, 0, ir.MAX_GRID)
+        threads = _extents("threads", threads, 1, _MAX_BLOCK)
         if math.prod(threads) > _MAX_THREADS:
             raise LaunchError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(threads)}")
         small = max(map(operator.mul, blocks, threads)) <= ir.SMALL
@@ -89,7 +90,8 @@ class Kernel(Picklable, GraphConstant):
     @traced_as(torch_hooks.forall)
     def forall(self, shape: Any) -> Launch:
         """Returns a launch of exactly one thread for each index of `shape`."""
-        if type(shape) is int and (launch := self._launches.get(shape)):
+        key = shape if type(shape) is int else (shape,) if _is_plain(shape) else None
+        if launch := self._launches.get(key):
             return launch
         extents = _integers("the shape of `forall`", shape)
         total = math.prod(extents)
@@ -98,9 +100,7 @@ class Kernel(Picklable, GraphConstant):
                 f"the shape of `forall` needs 1 to {MAX_RANK} extents, none negative, "
                 f"and at most 2**{MAX_FORALL_THREADS.bit_length() - 1} indices, not {extents}"
             )
-        return self._launch(
-            shape if type(shape) is int else None, (ir.Forall, len(extents), total <= ir.SMALL), extents
-        )
+        return self._launch(key, (ir.Forall, len(extents), total <= ir.SMALL), extents)
 
     @traced_as(torch_hooks.tiled)
     def tiled(self, threads: int = 128) -> TiledLaunch:
@@ -365,6 +365,16 @@ def _is_aliased(arguments: Arguments, analysed: AnalysedKernel) -> bool:
                     reason = f"it decides which collectives are reached, but `{output.name}` overlaps it"
                     raise arguments.refuse(array.name, f"{reason} and is written; pass a copy")
     return aliased
+
+
+def _is_plain(shape: Any) -> bool:
+    """Returns whether a shape can be a key. A float may equal an integer, but must still be refused."""
+    if not isinstance(shape, tuple):
+        return False
+    for extent in shape:  # noqa: SIM110, since a generator takes three times as long
+        if type(extent) is not int:
+            return False
+    return True
 
 
 def _integers(what: str, given: Any) -> tuple[int, ...]:
