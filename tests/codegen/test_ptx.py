@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from harness import BACKENDS
 
 import inbounds as ib
 
@@ -69,3 +70,23 @@ def test_the_assemblers_known_hazards_are_avoided():
     ptx = everything[1, 32].ptx(*arrays)
     assert ".func fault" in ptx and ".noreturn" not in ptx
     assert '.pragma "nounroll";' in ptx[: ptx.index(".func")]
+
+
+@ib.kernel(lineinfo=True)
+def decay(counts, totals, x):
+    i, count, total = ib.global_id(), 0, 0.0
+    value = x[i]
+    while count < 21 and value > 1:
+        value, count = value * 0.75, count + 1
+    for k in range(131):
+        total += x[k]
+    counts[i], totals[i] = count, total
+
+
+def test_loops_of_float_arithmetic_are_unrolled_and_keep_their_counts(device):
+    x, counts, totals = np.arange(600, dtype=np.float32), np.zeros(600, int), np.zeros(600, np.float32)
+    BACKENDS[device].forall(decay, 600)(counts, totals, x)
+    np.testing.assert_array_equal(counts, (x[:, None] * 0.75 ** np.arange(21) > 1).sum(axis=1))
+    assert (totals == x[:131].sum()).all()
+    ptx = decay.forall(600).ptx(counts, totals, x)
+    assert ptx.count("mul.rn.f32") >= 8 and ptx.count("add.rn.f32") >= 16

@@ -183,15 +183,19 @@ class Lowering(abc.ABC):
     def loop(self, node: ir.Loop) -> None:
         head = self.labels[node] = self.label_for(node.carried)
         codes = {inner.code for inner in ir.walk(node.body) if isinstance(inner, ir.Op)}
-        if waits_on := self.sites and codes & (ops.COLLECTIVES | ops.ATOMICS):
+        waits_on = codes & (ops.COLLECTIVES | ops.ATOMICS) if self.sites else set()
+        if has_latch := bool((count := self.unrolling(node)) or waits_on):
             self.labels[node] = self.label_for(node.carried)
         self.f.goto(head, *self.uses(node.args))
         self.enter(head, node.carried)
         self.region(node.body)
-        if waits_on:
+        if has_latch:
             carried = self.f.begin(self.labels[node])
-            self.poll(waits_on)
+            if waits_on:
+                self.poll(waits_on)
             self.f.goto(head, *carried)
+            if count:
+                self.f.unroll(count)
 
     def counted_loop(self, node: ir.For) -> None:
         f = self.f
@@ -226,7 +230,7 @@ class Lowering(abc.ABC):
             f.unroll(count)
         self.enter(after, node.results)
 
-    def unrolling(self, loop: ir.For) -> int | None:
+    def unrolling(self, loop: ir.For | ir.Loop) -> int | None:
         """How many times LLVM is to unroll a loop, or None to leave that to it."""
         return None
 

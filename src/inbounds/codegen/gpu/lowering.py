@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import itertools
 
 from inbounds.checks.host_floats import HostFloats
 from inbounds.checks.options import CompileOptions
@@ -24,11 +25,12 @@ from inbounds.codegen.lowering import Lowering
 from inbounds.codegen.writer import BasicBlock, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import REMOVABLE, WARP_SIZE, Opcode
+from inbounds.ir.ops import ARITHMETIC, REMOVABLE, WARP_SIZE, Opcode
 from inbounds.ir.types import Scalar
 
 ALL_LANES = word(-1, "i32")
-_UNROLLING, _LONGEST_UNROLLED = 16, 48  # copies, and nodes
+_UNROLLING, _WHILE_UNROLLING = 16, 8  # copies
+_LONGEST_UNROLLED = 48  # nodes
 _POLL_EVERY = 256  # iterations of a loop that may be waiting for a thread that has faulted
 
 
@@ -206,21 +208,21 @@ class GpuLowering(Lowering):
         elif self.host_floats.computed.isdisjoint(op.results) and self.loaded_ahead.isdisjoint(op.results):
             super().op(op)
 
-    def unrolling(self, loop: ir.For) -> int | None:
-        """Unrolls a long, fixed loop of a little float arithmetic, in which counting would be costly."""
-        start, stop, step = map(constant, loop.args[:3])
-        if (
-            start is None
-            or stop is None
-            or not step
-            or len(loop.body) > _LONGEST_UNROLLED
-            or not self.options.optimise
-        ):
-            return None
-        trips = (stop - start) // step
-        is_plain = all(isinstance(node, ir.Op) and node.code in REMOVABLE for node in loop.body[:-1])
+    def unrolling(self, loop: ir.For | ir.Loop) -> int | None:
+        """Unrolls a loop of a little float arithmetic, in which counting and moves would be costly.
+
+        A `for` must be long and fixed, and may load. A `while` must only compute.
+        """
+        nodes = list(itertools.islice(ir.walk(loop.body), _LONGEST_UNROLLED + 1))
         has_floats = any(getattr(value.type, "is_float", False) for value in loop.carried)
-        return _UNROLLING if is_plain and has_floats and trips >= 8 * _UNROLLING else None
+        if len(nodes) > _LONGEST_UNROLLED or not (has_floats and self.options.optimise):
+            return None
+        codes = {node.code if isinstance(node, ir.Op) else type(node) for node in nodes}
+        if isinstance(loop, ir.Loop):
+            return _WHILE_UNROLLING if codes <= {*ARITHMETIC - {Opcode.MATH}, ir.If, ir.Jump} else None
+        start, stop, step = map(constant, loop.args[:3])
+        is_long = start is not None and stop is not None and step and (stop - start) // step >= 8 * _UNROLLING
+        return _UNROLLING if is_long and codes <= {*REMOVABLE, ir.Jump} else None
 
     def identity(self, code: Opcode, axis: int) -> Operand:
         return self.item.coordinates[axis] if code is Opcode.GLOBAL_ID else self.position(code, axis)
