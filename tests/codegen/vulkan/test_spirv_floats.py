@@ -61,7 +61,7 @@ def test_basic_arithmetic_is_correctly_rounded(dtype):
             a / b,
             np.sqrt(a),
             np.fmod(a, b),
-            np.floor(a),
+            np.floor(a) + np.rint(b),
             dtype(a < b) + dtype(a == b) * 2,
         )
 

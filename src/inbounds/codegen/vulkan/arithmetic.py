@@ -151,6 +151,8 @@ class Arithmetic(Rewriter):
             return None
         if name is Opcode.DIV:
             return None if is_fast and type is f32 else self.apply(rounding.divide, *args)
+        if name == "rint" and type is f64:
+            return self.apply(rounding.rint, *args)
         if name is Opcode.FMA:
             return self.fused(args)
         if op.code is not Opcode.MATH or name in _TO_WHOLE or name in ("fmin", "fmax"):

@@ -3,63 +3,51 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 
 from inbounds.checks.access import padded
 from inbounds.checks.host_floats import HostFloats
-from inbounds.codegen.gpu.vectorisation.vectoriser import VectorKernel
 from inbounds.codegen.vulkan import header
 from inbounds.codegen.vulkan.faults import RecordedFaults
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import PROVED, Opcode
-from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, boolean, f32, i32, i64, u32, u64
+from inbounds.ir.ops import Opcode
+from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Pointer, Scalar, boolean, f32, i32, u32, u64
 
 # A local array can stay in registers only if no loop indexes it, so a small one is cleared without a loop.
 _MOST_UNROLLED = 32  # stores of 16 bytes
 
 
 class Entry(RecordedFaults):
-    """Under `forall`, a thread takes `vector`'s consecutive indices if that applies to the launch.
+    """The pass for a grid, and the base of that for `forall`."""
 
-    Otherwise it takes indices that lie FORALL_BLOCK apart, and runs `interleaved` of them side by side.
-    """
-
-    def __init__(
-        self,
-        original: ir.Program,
-        host_floats: HostFloats,
-        interleaved: int = 1,
-        vector: VectorKernel | None = None,
-    ) -> None:
+    def __init__(self, original: ir.Program, host_floats: HostFloats) -> None:
         super().__init__(original)
-        self.host_floats, self.interleaved, self.vector = host_floats, interleaved, vector
-        self.items = vector.width if vector else interleaved
-        geometry = original.geometry
-        self.threads = geometry.threads if isinstance(geometry, ir.Grid) else ir.FORALL_BLOCK
+        self.host_floats = host_floats
         self.words: list[ir.Parameter] = []
-        self.coordinates: list[ir.Value] = []
+        self.items = 1
+        """How many indices of a `forall` each thread takes."""
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        assert isinstance(self.original.geometry, ir.Grid)
+        return self.original.geometry.block
 
     def program(self) -> ir.Program:
-        original, geometry = self.original, self.original.geometry
         with self.scope() as self.exit:
-            for parameter in original.parameters:
-                self.receive(parameter)
-            rank = geometry.rank if isinstance(geometry, ir.Forall) else 0
-            self.reciprocals = [self.word(u64) for _ in range(rank - 1)]
+            self.receive_parameters()
             self.copies.update({value: self.word(value.type) for value in self.host_floats.passed})
-            if isinstance(geometry, ir.Forall):
-                self.shape = [
-                    self.cast(extent, u32 if geometry.small else u64)
-                    for extent in self.all(original.parameters[-rank:])
-                ]
-                self.forall()
-            else:
-                self.targets[original.body] = self.exit
-                self.nodes(original.body.body)
-        grid = ir.Grid((self.threads, 1, 1))
-        return dataclasses.replace(original, geometry=grid, parameters=self.words, body=self.exit)
+            self.body()
+        grid = ir.Grid((math.prod(self.block), 1, 1))
+        return dataclasses.replace(self.original, geometry=grid, parameters=self.words, body=self.exit)
+
+    def receive_parameters(self) -> None:
+        for parameter in self.original.parameters:
+            self.receive(parameter)
+
+    def body(self) -> None:
+        self.targets[self.original.body] = self.exit
+        self.nodes(self.original.body.body)
 
     def word(self, type: Scalar) -> ir.Value:
         """Adds a word, and gives the number in its low bits."""
@@ -97,87 +85,10 @@ class Entry(RecordedFaults):
                 self.jump(loop)
 
     def identity(self, code: Opcode, axis: int) -> ir.Value:
-        geometry = self.original.geometry
-        if isinstance(geometry, ir.Forall):
-            return self.coordinates[axis]
         if code is Opcode.GRID_SIZE:
             return header.GRID[axis]
         if code is Opcode.BLOCK_ID:
             return header.block_id(self, axis)
-        outer = self.op(Opcode.FLOORDIV, self.position(code), math.prod(geometry.block[:axis]))
-        is_last = math.prod(geometry.block[axis + 1 :]) == 1
-        return outer if is_last else self.op(Opcode.MOD, outer, geometry.block[axis])
-
-    def copy_check(self, check: ir.AnyCheck) -> None:
-        """A check in vectorised code reports its original's site, and its own lane's index."""
-        if not (self.vector and self.index and check in self.vector.sources):
-            return super().copy_check(check)
-        first, (original, lane) = self.index, self.vector.sources[check]
-        self.sites[check], self.index = self.sites[original], self.op(Opcode.ADD, first, lane)
-        super().copy_check(check)
-        self.index = first
-
-    def forall(self) -> None:
-        type = self.shape[0].type
-        total = functools.reduce(functools.partial(self.op, Opcode.MUL), self.shape)
-        start = self.op(Opcode.MUL, self.cast(header.block_id(self, 0), type), ir.FORALL_BLOCK * self.items)
-        thread = self.cast(self.position(Opcode.THREAD_ID), type)
-        first = self.op(Opcode.ADD, start, thread, attribute=PROVED)
-        if self.items == 1:
-            return self.run(self.original.body, first, total)
-        if self.vector:
-            self.nodes(self.vector.prelude)
-            applies, end = (
-                self.get(self.vector.applies),
-                self.op(Opcode.ADD, start, ir.FORALL_BLOCK * self.items),
-            )
-            if len(self.shape) == 1:  # Rows hold whole vectors, but a single one need not.
-                applies = self.op(Opcode.AND, applies, self.op(Opcode.LE, end, total))
-            with self.when(applies):
-                self.run(
-                    self.vector.body,
-                    self.op(Opcode.ADD, start, self.op(Opcode.MUL, thread, self.items)),
-                    total,
-                )
-                self.jump(self.exit)
-        with self.when(self.op(Opcode.LT, self.item(first, self.items - 1), total)):
-            with self.counting(self.items // self.interleaved) as rounds:
-                self.interleave(self.item(first, self.op(Opcode.MUL, rounds.index, self.interleaved)))
-                self.jump(rounds)
-            self.jump(self.exit)
-        with self.counting(self.items) as loop:
-            self.run(self.original.body, self.item(first, loop.index), total)
-            self.jump(loop)
-
-    def item(self, first: ir.Value, number: ir.Value | int) -> ir.Value:
-        distance = self.cast(self.op(Opcode.MUL, number, ir.FORALL_BLOCK), first.type)
-        return self.op(Opcode.ADD, first, distance, attribute=PROVED)
-
-    def run(self, body: ir.Scope, index: ir.Value, total: ir.Value) -> None:
-        with self.when(self.op(Opcode.LT, index, total)) as self.targets[body]:
-            self.index, self.coordinates = index, self.locate(index)
-            self.nodes(body.body)
-
-    def interleave(self, first: ir.Value) -> None:
-        """Runs each node for several items in turn, so that their loads overlap."""
-        indices = [self.item(first, number) for number in range(self.interleaved)]
-        states = [(dict(self.copies), index, self.locate(index)) for index in indices]
-        for node in self.original.body.body[:-1]:
-            for self.copies, self.index, self.coordinates in states:
-                self.node(node)
-
-    def locate(self, flat: ir.Value) -> list[ir.Value]:
-        """The coordinates of a flat index."""
-        inner: list[ir.Value] = []
-        for extent, reciprocal in reversed(list(zip(self.shape[1:], self.reciprocals, strict=True))):
-            if flat.type is u32:
-                product = self.op(
-                    Opcode.MUL, self.cast(flat, u64), self.cast(self.cast(reciprocal, u32), u64)
-                )
-                shift = self.op(Opcode.SHR, reciprocal, 32)
-                outer = self.cast(self.op(Opcode.SHR, product, shift, attribute=PROVED), u32)
-            else:
-                outer = self.op(Opcode.FLOORDIV, flat, extent)
-            inner.insert(0, self.op(Opcode.SUB, flat, self.op(Opcode.MUL, outer, extent)))
-            flat = outer
-        return [self.cast(coordinate, i64) for coordinate in (flat, *inner)]
+        outer = self.op(Opcode.FLOORDIV, self.position(code), math.prod(self.block[:axis]))
+        is_last = math.prod(self.block[axis + 1 :]) == 1
+        return outer if is_last else self.op(Opcode.MOD, outer, self.block[axis])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from inbounds.checks.host_floats import HostFloats
 from inbounds.checks.options import CompileOptions, TargetTraits
-from inbounds.codegen.gpu.coarsening import choose_coarsening
+from inbounds.codegen.gpu.coarsening import Coarsening, choose_coarsening
 from inbounds.codegen.gpu.vectorisation.vectoriser import VectorKernel, vectorise
 from inbounds.codegen.vulkan import tiles
 from inbounds.codegen.vulkan.arithmetic import Arithmetic
@@ -13,6 +15,7 @@ from inbounds.codegen.vulkan.collectives import Collectives, EmulatedCollectives
 from inbounds.codegen.vulkan.convergence import FaultVotes, Lockstep
 from inbounds.codegen.vulkan.emitter import ShaderEmitter
 from inbounds.codegen.vulkan.entry import Entry
+from inbounds.codegen.vulkan.forall import ForallEntry
 from inbounds.codegen.vulkan.interface import DeviceProperties, Shader
 from inbounds.codegen.vulkan.loops import PlainLoops
 from inbounds.codegen.vulkan.rewriter import Call, refusal
@@ -34,14 +37,22 @@ def lower(
     subgroup_size = device.subgroup_size if has_warps and device.maximal_reconvergence else 0
     read_only = unshared | {each for each in program.parameters if each.role is ir.Role.DESCRIPTORS}
 
-    host_floats, interleaved = HostFloats(program), choose_coarsening(program, options).items_per_thread
-    vector = vectorise(program, unshared, options, given=host_floats.computed) if interleaved > 1 else None
-    entry = Entry(program, host_floats, interleaved, vector if isinstance(vector, VectorKernel) else None)
-    if entry.threads > device.max_threads:
-        raise refusal(program, f"blocks of {entry.threads} threads, and the limit is {device.max_threads}")
+    threads = program.geometry.threads if isinstance(program.geometry, ir.Grid) else ir.FORALL_BLOCK
+    if threads > device.max_threads:
+        raise refusal(program, f"blocks of {threads} threads, and the limit is {device.max_threads}")
+
+    host_floats = HostFloats(program)
+    if isinstance(program.geometry, ir.Grid):
+        entry = Entry(program, host_floats)
+    else:
+        vector = vectorise(program, unshared, options, given=host_floats.computed)
+        coarsening = choose_coarsening(program, options)
+        entry = ForallEntry(
+            program, host_floats, coarsening, vector if isinstance(vector, VectorKernel) else None
+        )
     legal = _legalise(entry, device, subgroup_size)
     if entry.items > 1 and _routines_size(legal) > _MOST_IN_ROUTINES:
-        entry = Entry(program, host_floats)
+        entry = ForallEntry(program, host_floats, Coarsening(1, None))
         legal = _legalise(entry, device, subgroup_size)
 
     emitter = ShaderEmitter(legal, device, read_only, subgroup_size)
@@ -65,7 +76,7 @@ def _legalise(entry: Entry, device: DeviceProperties, subgroup_size: int) -> ir.
     if program.ops(ops.COLLECTIVES):
         if entry.sites:
             program = FaultVotes(program).program()
-        if program.ops(ops.WARP_COLLECTIVES) and not subgroup_size and entry.threads > ops.WARP_SIZE:
+        if program.ops(ops.WARP_COLLECTIVES) and not subgroup_size and math.prod(entry.block) > ops.WARP_SIZE:
             program = Lockstep(program).program()
         program = (
             Collectives(program, subgroup_size) if subgroup_size else EmulatedCollectives(program)

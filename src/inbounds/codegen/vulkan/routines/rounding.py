@@ -85,6 +85,13 @@ def sqrt(x: Any) -> Any:
     return pack(root << 1 | form.unsigned(square != root * root), exponent >> 1, 0, form)
 
 
+@function
+def rint(x: Any) -> Any:
+    """The nearest whole number. Ties go to even, where lavapipe's f64 instruction goes towards zero."""
+    offset = 1 / FORMATS[x.dtype].epsilon
+    return with_sign(abs(x) + offset - offset, sign_of(x)) if abs(x) < offset else x
+
+
 # Numbers of two words, as pairs with the high word first
 
 
