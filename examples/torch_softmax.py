@@ -44,7 +44,9 @@ def softmax(scores):
     return out
 
 
-device = ib.device("auto" if torch.cuda.is_available() or ib.settings.require_cuda else "cpu")
+device = ib.device(
+    "cuda" if ib.settings.require_cuda or (torch.cuda.is_available() and ib.cuda_available()) else "cpu"
+)
 scores = torch.randn(250, 1000, device=device)
 
 for view in (scores, scores.T, scores[::2, 100:]):  # Any strides will do.

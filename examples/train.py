@@ -90,7 +90,9 @@ def losses_of_torch(parameters, batches):
         yield loss.item()
 
 
-device = ib.device("auto" if torch.cuda.is_available() or ib.settings.require_cuda else "cpu")
+device = ib.device(
+    "cuda" if ib.settings.require_cuda or (torch.cuda.is_available() and ib.cuda_available()) else "cpu"
+)
 torch.manual_seed(0)
 inputs = torch.randn(STEPS, BATCH, FEATURES).to(device)
 batches = list(zip(inputs, inputs[..., :CLASSES].argmax(-1), strict=True))

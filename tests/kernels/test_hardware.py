@@ -5,11 +5,12 @@ import os
 
 import numpy as np
 import pytest
-from gpus import GPUS, HOPPER, TURING, shared_bytes
+from gpus import GPUS, HOPPER, IS_VULKAN, TURING, VULKAN, shared_bytes
 
 import inbounds as ib
 from inbounds import kernels
 from inbounds.kernels import hardware
+from inbounds.runtime.device import registry
 from inbounds.runtime.launch.kernel import Launch, TiledLaunch
 
 pytestmark = pytest.mark.parametrize("library_device", ["cpu-tiles"], indirect=True)
@@ -114,6 +115,19 @@ def test_the_largest_tiles_fit_and_assemble(gpu, name, launches, assembler, monk
     codes = {launch._choose(launch._kernel._snapshot(args))[0] for launch, args in launches}
     assembler.pending.clear()  # which would assemble them for Hopper too
     assert 16 << 10 < max(shared_bytes(code, gpu, assembler) for code in codes) <= gpu.shared_memory_per_block
+
+
+@pytest.mark.vulkan
+@pytest.mark.skipif(not IS_VULKAN, reason="needs INBOUNDS_TEST_GPU=vulkan")
+@pytest.mark.parametrize("name", LARGEST)
+def test_the_largest_tiles_fit_a_vulkan_device(name, launches, assembler, monkeypatch):
+    """Its shared memory may be half of Turing's, and its generator refuses a kernel that needs more."""
+    device = registry.resolve(VULKAN)
+    monkeypatch.setattr(hardware, "CPU", device.info)
+    LARGEST[name]()
+    codes = {launch._choose(launch._kernel._snapshot(args))[0] for launch, args in launches}
+    assembler.pending.clear()
+    assert codes and all(code.compile(device.target).code for code in codes)
 
 
 def shapes(launches):

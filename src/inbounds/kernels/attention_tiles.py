@@ -18,6 +18,7 @@ STAGES = 2
 
 _MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
 _SMALL_TILES = (64, 32), (64, 16), (32, 16), (16, 16)
+_F32_TILES = (16, 8), (16, 4)  # Wide heads of f32 need these where a block has under 64 KiB.
 
 
 class Problem(NamedTuple):
@@ -53,7 +54,8 @@ class Problem(NamedTuple):
             stepped = 2 * STAGES + (not is_narrow)  # A factor of tf32 is copied, to be transposed.
             return ((held * rows + stepped * step) * self.width + rows * step) * self.itemsize <= limit
 
-        return next(each for each in _SMALL_TILES[not is_narrow :] if fits(*each))
+        tiles = _SMALL_TILES if is_narrow else _SMALL_TILES[1:] + _F32_TILES
+        return next((each for each in tiles if fits(*each)), tiles[-1])
 
     def partition(self, array: ib.Array, rows: int) -> Any:
         """Gives each block some rows of one head."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
-from inbounds.kernels.hardware import blocks_in_wave, features
+from inbounds.kernels.hardware import blocks_in_wave, features, limits
 from inbounds.kernels.validation import describe_vector, require_capacity
 from inbounds.kernels.work_split import load_items, part_range, parts_for
 from inbounds.kernels.workspace import clear
@@ -47,7 +47,8 @@ def histogram(counts: ib.Array, values: ib.Array, range: tuple[float, float] | N
     require_capacity("counts", wanted.dtype, "count", length)
     require_disjoint({"counts": counts}, {"values": values})
     bins = None if range is None else _bins(range, count)
-    private = next((size for size in PRIVATE_BINS if count <= size), 0)
+    room = limits(info.device).shared_memory_per_block // 4
+    private = next((size for size in PRIVATE_BINS if count <= size <= room), 0)
     clear(counts, stream_of=values)
     run = count_by_tiles if features(info.device).hardware_warps else count_by_parts
     run(counts, values, info, bins, private)

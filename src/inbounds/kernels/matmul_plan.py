@@ -7,6 +7,7 @@ from inbounds.kernels.hardware import is_hopper, limits
 from inbounds.kernels.precision import Precision
 
 _STEP_BYTES = 128
+_ROOM = 64 << 10  # Every plan fits this much shared memory. A device with less takes shorter steps.
 _EXACT_DEPTH = 16  # Without tensor cores, three stages of this depth take 48 KiB at most.
 _MIN_OCCUPANCY = 0.75  # Large tiles are used only if they occupy more than this part of the multiprocessors.
 _THIN_ROWS, _LONG_INNER = 16, 1024
@@ -26,6 +27,13 @@ class Plan(NamedTuple):
 
 def plan_for(a: ib.ArrayInfo, b: ib.ArrayInfo, matrices: int, rows: int, precision: Precision) -> Plan:
     """Plans `matrices` products, each of `rows` rows of `a` and a matrix of `b`."""
+    plan = _plan_with_room(a, b, matrices, rows, precision)
+    if (limit := limits(a.device).shared_memory_per_block) < _ROOM:
+        return plan._replace(depth=plan.depth // 2, stages=plan.stages if limit >= _ROOM // 2 else 2)
+    return plan
+
+
+def _plan_with_room(a: ib.ArrayInfo, b: ib.ArrayInfo, matrices: int, rows: int, precision: Precision) -> Plan:
     device, size, (inner, columns) = a.device, a.dtype.itemsize, b.shape[-2:]
     transposed = abs(a.strides[-2]) < abs(a.strides[-1]), abs(b.strides[-2]) < abs(b.strides[-1])
 

@@ -24,6 +24,8 @@ MAX_KEYS, MAX_BYTES, LARGE_BYTES = 38, 176, 232
 """The limits of a thread's part of a tile. `MAX_BYTES` makes a block fit Turing's 64 KiB of shared memory."""
 LARGE_SHARED_BYTES = 160 << 10
 """The shared memory that `LARGE_BYTES` needs for two blocks, which is as many as the registers allow."""
+OTHER_SHARED_BYTES = 19 << 10
+"""The most shared memory that a block takes besides its tile."""
 COUNT_ITEMS = 16
 
 TILE_COUNTER, TOTALS, TILES = range(3)
@@ -33,7 +35,8 @@ TILE_COUNTER, TOTALS, TILES = range(3)
 def keys_per_thread(itemsize: int, device: str) -> int:
     """Returns the keys that a thread takes. `itemsize` is that of a key plus its index, if it has one."""
     is_large = limits(device).shared_memory_per_multiprocessor >= LARGE_SHARED_BYTES
-    return min(MAX_KEYS, (LARGE_BYTES if is_large else MAX_BYTES) // itemsize)
+    room = (limits(device).shared_memory_per_block - OTHER_SHARED_BYTES) // RADIX
+    return max(min(MAX_KEYS, min(LARGE_BYTES if is_large else MAX_BYTES, room) // itemsize), 1)
 
 
 def sort_by_tiles(passes: Sequence[Any], info: ib.ArrayInfo, descending: bool, workspace: Workspace) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.aliasing import copy_if_overlapping
-from inbounds.kernels.hardware import supports_lookback
+from inbounds.kernels.hardware import limits, supports_lookback
 from inbounds.kernels.lookback import sum_before
 from inbounds.kernels.precision import sum_type
 from inbounds.kernels.prefix import accumulate, block_scan, scan_serial
@@ -40,8 +40,9 @@ def scan_by_tiles(
     out: ib.Array, values: ib.Array, info: ib.ArrayInfo, dtype: Any, exclusive: bool, workspace: Workspace
 ) -> None:
     """Scans in one pass with decoupled look-back, and so reads the values only once."""
+    room = limits(info.device).shared_memory_per_block // THREADS - 1
     # An odd length spreads the threads' runs over the banks.
-    run = BYTES_PER_THREAD // dtype.itemsize - 1 | 1
+    run = min(BYTES_PER_THREAD, room) // dtype.itemsize - 1 | 1
     tiles = -(-info.shape[0] // (THREADS * run))
     state = workspace.empty("sums", 1 + tiles * dtype.itemsize // 4, np.uint64, info.device)
     clear(state, stream_of=out)

@@ -308,9 +308,13 @@ def _fitted(crop: Crop | None, size: tuple[int, int], turn: bool) -> Crop | None
     return Letterbox(size[1] / size[0]) if isinstance(crop, Letterbox) and crop.ratio is None else crop
 
 
+def _wants_cuda() -> bool:
+    return ib.settings.require_cuda or ib.cuda_available()
+
+
 def _as_device(device: Any) -> torch.device:
     if str(device) == "auto":
-        device = ib.device("auto") if torch.cuda.is_available() else "cpu"
+        device = ib.device("cuda") if torch.cuda.is_available() and _wants_cuda() else "cpu"
     backend = ib.device(device).partition(":")[0]
     if backend == "cpu":
         return torch.device("cpu")
