@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from gpus import GPU, IS_VULKAN
 from harness import BACKENDS, assert_same, out_of_bounds, watched
 
 import inbounds as ib
@@ -14,6 +15,7 @@ from inbounds.runtime.compile.specialisation import Specialisation
 
 GPUS = {"cuda": None, "cuda-as-ampere": 80, "cuda-as-turing": 75}
 ON_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in GPUS]
+ON_GPUS += [GPU] if IS_VULKAN else []
 
 
 @pytest.fixture(params=["interpreter", "cpu", "cpu-reversed", *ON_GPUS])
