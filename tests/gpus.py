@@ -55,6 +55,8 @@ def why_not_on_vulkan(test):
     if name.startswith(_RUN_STREAMS_SIDE_BY_SIDE):
         physical = registry.resolve(VULKAN).physical
         return "needs several queues" if physical.queue_counts[physical.compute_family] < 3 else None
+    if name.startswith("language/test_scratch.py::test_the_largest_local_array"):
+        return None if registry.resolve(VULKAN).physical.is_gpu else "lavapipe takes minutes to compile it"
     return None
 
 

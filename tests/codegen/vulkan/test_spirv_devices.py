@@ -27,6 +27,7 @@ RICHEST = DeviceProperties(
     shared_int64_atomics=True,
     buffer_f32_atomic_add=True,
     shared_f32_atomic_add=True,
+    f16=True,
     f64=True,
     preserves_denormals=(32, 64),
     preserves_specials=(32, 64),

@@ -51,7 +51,11 @@ def run(function, *columns):
 
 @pytest.mark.vulkan
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_basic_arithmetic_is_correctly_rounded(dtype):
+@pytest.mark.parametrize("may_fuse", [True, False])
+def test_basic_arithmetic_is_correctly_rounded(claim, may_fuse, dtype):
+    if not may_fuse:
+        claim(fuses=())
+
     @ib.function
     def basic(a, b):
         return (
@@ -77,9 +81,9 @@ def test_basic_arithmetic_is_correctly_rounded(dtype):
 
 @pytest.mark.vulkan
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("in_software", [False, True])
-def test_fma_rounds_once(claim, in_software, dtype):
-    if in_software:
+@pytest.mark.parametrize("may_fuse", [True, False])
+def test_fma_rounds_once(claim, may_fuse, dtype):
+    if not may_fuse:
         claim(fuses=())
 
     @ib.function

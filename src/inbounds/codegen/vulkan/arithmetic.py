@@ -17,7 +17,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import PROVED, Opcode
-from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Scalar, boolean, f32, f64, i32, i64, u32
+from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Scalar, boolean, f16, f32, f64, i32, i64, u32
 
 _INTEGER_ROUTINES = {
     Opcode.FUNNEL_LEFT: integers.funnel_left,
@@ -32,10 +32,15 @@ _WIDE_ROUTINES = {
 }
 _LOGICAL = {Opcode.AND, Opcode.OR, Opcode.XOR, Opcode.EQ, Opcode.NE}
 _TO_WHOLE = {"floor", "ceil", "trunc", "rint"}
-_APPROXIMATED = {"sqrt", "exp", "exp2", "log", "log2"}  # Under fast math, these are the device's own in f32.
+# Under fast math, these are the device's own in f32.
+_APPROXIMATED = {Opcode.DIV, "sqrt", "exp", "exp2", "log", "log2"}
+# The routines for a device that does not fuse `fma`, and for one that does.
+_ROUNDED = {
+    Opcode.DIV: (rounding.divide, rounding.fused_divide),
+    "sqrt": (rounding.sqrt, rounding.fused_sqrt),
+}
 # The modules of the other functions. Each is imported for the first kernel that needs it.
 _MODULES = {
-    "sqrt": "rounding",
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "atan2"), "trigonometry"),
     **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma"), "special"),
 }
@@ -101,7 +106,7 @@ class Arithmetic(Rewriter):
             case Opcode.MUL_WIDE:
                 return self.op(Opcode.MUL, *(self.cast(arg, i64) for arg in args), attribute=PROVED)
             case Opcode.SHL | Opcode.SHR:
-                return self.shift(code, *args, is_within=op.attribute == PROVED)
+                return self.shift(code, args[0], args[1], is_within=op.attribute == PROVED)
             case Opcode.FLOORDIV if type.is_signed:
                 return self.quotient(*args)
             case Opcode.MOD if type.is_signed:
@@ -149,18 +154,20 @@ class Arithmetic(Rewriter):
         is_fast = self.original.fast_math
         if self.exact is Floats.NONE or op.attribute == UNFUSED:
             return None
-        if name is Opcode.DIV:
-            return None if is_fast and type is f32 else self.apply(rounding.divide, *args)
+        if is_fast and type is f32 and name in _APPROXIMATED:
+            return None
+        if name in _ROUNDED:
+            return self.apply(_ROUNDED[name][type.bits in self.device.fuses], *args)
         if name == "rint" and type is f64:
             return self.apply(rounding.rint, *args)
         if name is Opcode.FMA:
             return self.fused(args)
         if op.code is not Opcode.MATH or name in _TO_WHOLE or name in ("fmin", "fmax"):
             return self.with_subnormals(name, args) if self.may_flush(type) else None
-        if is_fast and type is f32 and name in _APPROXIMATED:
-            return None
-        module = importlib.import_module(f"{__package__}.routines.{_MODULES.get(name, 'exponentials')}")
-        return self.apply(getattr(module, name), *args)
+        module = importlib.import_module(
+            f"{__package__}.routines.{_MODULES.get(op.attribute, 'exponentials')}"
+        )
+        return self.apply(getattr(module, op.attribute), *args)
 
     def change_sign(self, name: Any, *args: ir.Value) -> ir.Value:
         form = formats.FORMATS[args[0].type]
@@ -198,6 +205,8 @@ class Arithmetic(Rewriter):
         source = value.type
         if source is to or isinstance(value, ir.Const):
             return self.cast(value, to)
+        if self.device.f16 and {source, to} == {f16, f32}:
+            return None
         if source in NARROW_FLOATS:
             bits = self.reinterpret(value, UNSIGNED[source.itemsize])
             return self.apply(conversions.widen, bits, result=f32, given=source)

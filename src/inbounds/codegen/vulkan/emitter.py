@@ -29,7 +29,7 @@ from inbounds.codegen.vulkan.storage import size_of
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import PROVED, Opcode
-from inbounds.ir.types import Pointer, Scalar, boolean, u32, u64
+from inbounds.ir.types import Pointer, Scalar, boolean, f16, u32, u64
 
 _LOGICAL = {
     Opcode.AND: Op.LogicalAnd,
@@ -269,7 +269,7 @@ class _FunctionEmitter(MemoryEmitter):
             return f.let(_LOGICAL[code], type, *args)
         table = _FLOAT if source.is_float else _SIGNED if source.is_signed else _UNSIGNED
         name = table[op.attribute if code is Opcode.MATH else code]
-        result = f.extended(name, type, *args) if isinstance(name, Glsl) else f.let(name, type, *args)
+        result = f.extended(name, type, *args) if isinstance(name, Glsl) else f.let(Op(name), type, *args)
         if source.is_float:
             if code in _MAY_CONTRACT and not self.program.fast_math and op.attribute != UNFUSED:
                 self.module.decorate(result, Decoration.NoContraction)
@@ -280,13 +280,18 @@ class _FunctionEmitter(MemoryEmitter):
         return result
 
     def convert(self, value: int, source: Scalar, to: Scalar) -> int:
+        f, type = self.f, self.type_of(to)
+        if source is f16:
+            return f.let(Op.FConvert, type, f.let(Op.Bitcast, self.module.scalar(f16), value))
+        if to is f16:
+            return f.let(Op.Bitcast, type, f.let(Op.FConvert, self.module.scalar(f16), value))
         if source.is_float:
             name = Op.FConvert if to.is_float else Op.ConvertFToS if to.is_signed else Op.ConvertFToU
         elif to.is_float:
             name = Op.ConvertSToF if source.is_signed else Op.ConvertUToF
         else:
             return self.resize(value, source, to)
-        return self.f.let(name, self.type_of(to), value)
+        return f.let(name, type, value)
 
     def built_in(self, name: BuiltIn, length: int = 1) -> int:
         type = self.module.vector(u32, length)

@@ -74,6 +74,8 @@ class DeviceProperties:
     buffer_f32_atomic_add: bool = False  # This and the next are from VK_EXT_shader_atomic_float.
     shared_f32_atomic_add: bool = False
 
+    f16: bool = False
+    """shaderFloat16, with all three controls below, apart from other widths. It speeds up conversions."""
     f64: bool = False
     # The float widths, of 32 and 64, that have each of these float controls.
     preserves_denormals: tuple[int, ...] = ()  # shaderDenormPreserveFloat*

@@ -231,10 +231,10 @@ class MemoryEmitter(ControlEmitter):
         return [f.let(code, self.type_of(type), *place, *operands)]
 
     def barrier(self, scope: Scope) -> None:
-        self.f.do(Op.ControlBarrier, *map(self.module.integer, (scope, scope, _FENCE)))
+        self.f.do(Op.ControlBarrier, *[self.module.integer(scope)] * 2, self.module.integer(_FENCE))
 
     def fence(self) -> None:
-        self.f.do(Op.MemoryBarrier, *map(self.module.integer, (Scope.QueueFamily, _FENCE)))
+        self.f.do(Op.MemoryBarrier, self.module.integer(Scope.QueueFamily), self.module.integer(_FENCE))
 
 
 def _batched(parts: list[int], count: int) -> list[list[int]]:

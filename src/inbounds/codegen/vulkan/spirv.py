@@ -9,7 +9,7 @@ import struct
 from collections.abc import Hashable
 
 from inbounds.codegen.vulkan.interface import DeviceProperties
-from inbounds.ir.types import Scalar, boolean, f32, f64, u32
+from inbounds.ir.types import Scalar, boolean, u32
 
 _MAGIC, _VERSION = 0x07230203, 0x00010500
 _GL_COMPUTE, _PHYSICAL_ADDRESSES, _VULKAN_MEMORY_MODEL = 5, 5348, 3
@@ -49,7 +49,7 @@ class Glsl(enum.IntEnum):
 
 
 class Capability(enum.IntEnum):
-    Shader, Float64, Int64, Int64Atomics, Int16, Int8 = 1, 10, 11, 12, 22, 39
+    Shader, Float16, Float64, Int64, Int64Atomics, Int16, Int8 = 1, 9, 10, 11, 12, 22, 39
     GroupNonUniform, GroupNonUniformArithmetic, GroupNonUniformBallot, GroupNonUniformShuffle = 61, 63, 64, 65
     WorkgroupMemoryExplicitLayoutKHR = 4428
     WorkgroupMemoryExplicitLayout8BitAccessKHR, WorkgroupMemoryExplicitLayout16BitAccessKHR = 4429, 4430
@@ -131,17 +131,16 @@ class Module:
         return self.known[key]
 
     def scalar(self, type: Scalar) -> int:
-        """The type of a number. Integers have no sign, and narrow floats are integers."""
+        """The type of a number. Integers have no sign."""
+        if type is boolean:
+            return self.type(Op.TypeBool)
         if type not in self.known:
-            if type is boolean:
-                self.known[type] = self.type(Op.TypeBool)
-            elif type in (f32, f64):
+            kind, sign = ("Float", ()) if type.is_float else ("Int", (0,))
+            if type.is_float:
                 self.float_widths.add(type.bits)
-                self.capabilities.add(Capability.Float64 if type is f64 else Capability.Shader)
-                self.known[type] = self.type(Op.TypeFloat, type.bits)
-            else:
-                self.capabilities.add(Capability.__members__.get(f"Int{type.bits}", Capability.Shader))
-                self.known[type] = self.type(Op.TypeInt, type.bits, 0)
+            if type.bits != 32:
+                self.capabilities.add(Capability[f"{kind}{type.bits}"])
+            self.known[type] = self.type(Op[f"Type{kind}"], type.bits, *sign)
         return self.known[type]
 
     def vector(self, type: Scalar, length: int) -> int:
@@ -207,7 +206,7 @@ class Module:
             Mode.RoundingModeRTE: device.rounds_to_even,
         }
         for mode, widths in controls.items():
-            for width in sorted(self.float_widths.intersection(widths)):
+            for width in sorted(self.float_widths.intersection((16, *widths))):
                 self.capabilities.add(Capability[mode.name])
                 self.modes.append((mode, width))
 

@@ -73,7 +73,13 @@ def exp_of_pair(high: Any, low: Any, factor: Any) -> Any:
 
 @function
 def exp(x: Any) -> Any:
-    return x if x != x else exp_of_pair(x, x.dtype(0), 1)
+    form = FORMATS[x.dtype]
+    if not abs(x) < (form.bias - 2) * _LN2:
+        return x if x != x else exp_of_pair(x, x.dtype(0), 1)
+    k, (ln2, rest) = np.rint(x * _LOG2_E), constant(_SHORT_LN2, x.dtype)
+    r = fma(-k, rest, fma(-k, ln2, x))
+    near_one = 1 + fma(r * r, polynomial(r, _EXP), r)
+    return bit_cast(pattern(near_one) + (form.unsigned(i32(k)) << form.fraction_bits), x.dtype)
 
 
 @function

@@ -92,6 +92,36 @@ def rint(x: Any) -> Any:
     return with_sign(abs(x) + offset - offset, sign_of(x)) if abs(x) < offset else x
 
 
+# For a device that fuses, where an estimate's remainder is exact and shows whether it is the nearest float
+
+
+@function
+def _is_nearest(estimate: Any, rest: Any, slope: Any) -> Any:
+    """Whether `rest / slope` is under half the gap to each neighbour. A tiny or special number fails."""
+    form = FORMATS[estimate.dtype]
+    binade = bit_cast(magnitude(estimate) - 1 & form.infinity, form.float)
+    limit = abs(slope) * (binade * (form.epsilon / 2))
+    return (abs(rest) < limit) & (
+        pattern(limit) - 2 * form.least_normal < form.infinity - 2 * form.least_normal
+    )
+
+
+@function
+def fused_divide(a: Any, b: Any) -> Any:
+    inverse = reciprocal(b)
+    estimate = a * inverse
+    quotient = fma(fma(-b, estimate, a), inverse, estimate)
+    return quotient if _is_nearest(quotient, fma(-b, quotient, a), b) else divide(a, b)
+
+
+@function
+def fused_sqrt(x: Any) -> Any:
+    root = np.sqrt(x)
+    for _ in unroll(range(1 + (x.dtype is f64))):
+        root = fma(fma(-root, root, x), 0.5 * reciprocal(root), root)
+    return root if _is_nearest(root, fma(-root, root, x), 2 * root) else sqrt(x)
+
+
 # Numbers of two words, as pairs with the high word first
 
 

@@ -30,7 +30,7 @@ SHADER_STAGE_COMPUTE_BIT = 0x20
 SUBGROUP_FEATURE_BASIC_BIT, SUBGROUP_FEATURE_VOTE_BIT, SUBGROUP_FEATURE_ARITHMETIC_BIT = 1, 2, 4
 SUBGROUP_FEATURE_BALLOT_BIT, SUBGROUP_FEATURE_SHUFFLE_BIT = 8, 0x10
 SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT = 0x20
-SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE = 2
+SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL, SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE = 1, 2
 PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT = 2
 PIPELINE_BIND_POINT_COMPUTE = 1
 PIPELINE_STAGE_COMPUTE_SHADER_BIT, PIPELINE_STAGE_TRANSFER_BIT = 0x800, 0x1000
@@ -149,9 +149,10 @@ PhysicalDeviceDriverProperties = _declare("PhysicalDeviceDriverProperties", 1000
     "u32 driverID; char driverName[256] driverInfo[256]; u32 _")
 PhysicalDeviceFloatControlsProperties = _declare("PhysicalDeviceFloatControlsProperties", 1000197000,
     "u32 denormBehaviorIndependence roundingModeIndependence"
-    " _ shaderSignedZeroInfNanPreserveFloat32 shaderSignedZeroInfNanPreserveFloat64"
-    " _ shaderDenormPreserveFloat32 shaderDenormPreserveFloat64"
-    " _[4] shaderRoundingModeRTEFloat32 shaderRoundingModeRTEFloat64 _[3]")
+    " shaderSignedZeroInfNanPreserveFloat16"
+    " shaderSignedZeroInfNanPreserveFloat32 shaderSignedZeroInfNanPreserveFloat64"
+    " shaderDenormPreserveFloat16 shaderDenormPreserveFloat32 shaderDenormPreserveFloat64"
+    " _[3] shaderRoundingModeRTEFloat16 shaderRoundingModeRTEFloat32 shaderRoundingModeRTEFloat64 _[3]")
 PhysicalDeviceSubgroupSizeControlProperties = _declare(
     "PhysicalDeviceSubgroupSizeControlProperties", 1000225000,
     "u32 minSubgroupSize maxSubgroupSize maxComputeWorkgroupSubgroups requiredSubgroupSizeStages")
@@ -171,9 +172,10 @@ PhysicalDeviceFeatures2 = _declare("PhysicalDeviceFeatures2", 1000059000, "Physi
 PhysicalDeviceVulkan11Features = _declare("PhysicalDeviceVulkan11Features", 49,
     "u32 storageBuffer16BitAccess _[11]")
 PhysicalDeviceVulkan12Features = _declare("PhysicalDeviceVulkan12Features", 51,
-    "u32 _[2] storageBuffer8BitAccess _[2] shaderBufferInt64Atomics shaderSharedInt64Atomics _ shaderInt8"
-    " _[22] scalarBlockLayout _[2] shaderSubgroupExtendedTypes _[2] timelineSemaphore bufferDeviceAddress"
-    " _[2] vulkanMemoryModel vulkanMemoryModelDeviceScope _[3] subgroupBroadcastDynamicId")
+    "u32 _[2] storageBuffer8BitAccess _[2] shaderBufferInt64Atomics shaderSharedInt64Atomics"
+    " shaderFloat16 shaderInt8 _[22] scalarBlockLayout _[2] shaderSubgroupExtendedTypes _[2]"
+    " timelineSemaphore bufferDeviceAddress _[2] vulkanMemoryModel vulkanMemoryModelDeviceScope"
+    " _[3] subgroupBroadcastDynamicId")
 PhysicalDeviceSubgroupSizeControlFeatures = _declare("PhysicalDeviceSubgroupSizeControlFeatures", 1000225002,
     "u32 subgroupSizeControl computeFullSubgroups")
 PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR = _declare(

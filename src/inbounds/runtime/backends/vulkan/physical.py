@@ -171,6 +171,15 @@ class PhysicalDevice:
         is_tied = self.properties.get(independence) == api.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         return () if is_tied and len(widths) < 2 and "shaderFloat64" in self.features else widths
 
+    def _has_f16(self) -> bool:
+        controls = "DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE"
+        ties = {self.properties.get(f"{name}Independence") for name in ("denormBehavior", "roundingMode")}
+        return (
+            "shaderFloat16" in self.features
+            and all(self.properties.get(f"shader{control}Float16") for control in controls)
+            and ties == {api.SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL}
+        )
+
     def code_properties(self) -> DeviceProperties:
         """Returns what the driver claims of all that the code generator asks."""
         found, features = self.properties, self.features
@@ -187,6 +196,7 @@ class PhysicalDevice:
             shared_int64_atomics="shaderSharedInt64Atomics" in features,
             buffer_f32_atomic_add="shaderBufferFloat32AtomicAdd" in features,
             shared_f32_atomic_add="shaderSharedFloat32AtomicAdd" in features,
+            f16=self._has_f16(),
             f64="shaderFloat64" in features,
             preserves_denormals=self._widths("DenormPreserve", "denormBehaviorIndependence"),
             preserves_specials=self._widths("SignedZeroInfNanPreserve"),
