@@ -100,7 +100,7 @@ _INTEGERS = (
     *("{u} @ {u}", "np.dot({u}, {u})", "{w}.dot({u})", "{w}[{i}]", "{w}.size + {w}.ndim + {w}.shape[0]"),
     *(
         "abs({x} + {p} + {p})",
-        "(-{p})[{i}]",
+        "(-{p})[n]",
         "{p} < {p}",
         "{p} == {p}",
         "{x} in {p}",
@@ -211,7 +211,7 @@ _SEQUENCES = (
 _STATEMENTS = (
     "c, d, e = {u}\nuse(c - 2 * d + e)",
     "c, d = a[:k]\nuse(c - 2 * d)",
-    "c, *rest = {u}\nuse(c + rest[{i}])\ndel c, rest",
+    "c, *rest = {u}\nuse(c + rest[n])\ndel c, rest",
     "for c in {s}:\n    if c > {x}:\n        break\nelse:\n    use(7)",
     "for j{name} in range({x}):\n    if a[j{name}] > 3:\n        break\nuse(j{name})",
     "for c in (a[d * k] for d in range(6)):\n    use(c)\n    if c > 2:\n        break",
