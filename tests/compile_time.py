@@ -15,18 +15,24 @@ from inbounds.ir import ops
 from inbounds.runtime.backends.cpu.target import CpuTarget
 
 _PACKAGE, _HELPERS = Path(ib.__file__).parent, Path(__file__).parent
-# The library's kernels that a CPU runs only under the `cpu-tiles` device of the tests.
-_GPU_KERNELS = {"_count_digits", "_count_tiles", "_scan_tile", "_sort_tile"}
+# A CPU runs these only under the tests' devices `cpu-tiles` and `gpu-config-on-cpu`.
+_GPU_KERNELS = {
+    "direct.resample",
+    "histogram._count_tiles",
+    "onesweep._count_digits",
+    "onesweep._sort_tile",
+    "scan._scan_tile",
+}
 
 
 def _highest_level(request, marked):
     """The highest level that is worth its time. The package's kernels for the CPU keep the real one."""
-    program = request.program
+    program, source = request.program, Path(request.program.body.where.filename)
     if request.reverse_threads:  # It tests the order of threads, and its twin tests the optimiser.
         return 0
-    if program.name in _GPU_KERNELS or (features.runs_warps("cpu") and program.ops(ops.COLLECTIVES)):
+    is_emulated = features.runs_warps("cpu") and program.ops(ops.COLLECTIVES)
+    if is_emulated or f"{source.stem}.{program.name}" in _GPU_KERNELS:
         return 1
-    source = Path(program.body.where.filename)
     return 3 if source.is_relative_to(_PACKAGE) or source.parent == _HELPERS else marked
 
 
