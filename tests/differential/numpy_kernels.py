@@ -88,6 +88,7 @@ _INTEGERS = (
     *(f"{name}(a[c] - 2 for c in {{s}} if c != k)" for name in ("sum", "min", "max", "any", "all")),
     *_calls("{v}", "sum prod min max argmin argmax any all", ""),
     *_calls("np", "sum prod min max amin amax argmin argmax any all", "{v} - 2", "m[:n]"),
+    *("next((c for c in {s} if c > k), -1)", "int(2 * np.median({w}))", "a[{u}].sum()", "{w}[[2, {i}]][1]"),
     *("math.prod({s})", "max({s}, key=lambda c: -c, default=1)", "len(range({x}, {x}, k))", "m.ravel()[{x}]"),
     *(
         "math.gcd({x}, {x}, 12)",

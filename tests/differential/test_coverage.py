@@ -24,8 +24,11 @@ _NAMES = SimpleNamespace(**vars(builtins), ib=ib, np=np, math=math, cmath=cmath,
 
 
 def test_every_function_and_method_is_drawn():
-    chance, called = random.Random(0), set()
-    text = "".join(FAMILIES[name].generate(chance).text for name, n in _PROGRAMS.items() for _ in range(n))
+    called = set()
+    chances = {name: random.Random(0) for name in _PROGRAMS}  # Each family has its own stream.
+    text = "".join(
+        FAMILIES[name].generate(chances[name]).text for name, n in _PROGRAMS.items() for _ in range(n)
+    )
     words = set(re.findall(r"[\w.]+", " ".join([text, *numpy_kernels.TEMPLATES])))
     for name in words:
         with contextlib.suppress(AttributeError, TypeError):

@@ -220,7 +220,7 @@ class Writer:
 
     def condition(self):
         if self.chance(0.3):
-            return f"ib.block.broadcast({self.pick(*self.tiles)}.sum() % 2 == 0)"
+            return f"({self.pick(*self.tiles)}.sum() % 2 == 0)"
         return f"{self.pick('n', 'k', 'ix[0]', *self.counters * 3)} {self.pick('==', '<', '>')} 1"
 
     def assign(self):

@@ -207,7 +207,6 @@ _IB = SimpleNamespace(
     function=lambda function: function,
     barrier=lambda: None,
     thread_id=lambda: CHOSEN_THREAD,
-    block=SimpleNamespace(broadcast=bool),
     shared=lambda shape, type: View(type(np.zeros(shape)).view(np.ndarray)),
     tiles=Grid,
     matmul=lambda a, b, sums, precision: a.astype(np.float64) @ b + sums,

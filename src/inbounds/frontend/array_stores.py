@@ -14,7 +14,7 @@ from typing import Any
 from inbounds.frontend import arrays, control, iteration, memory, numbers
 from inbounds.frontend.arrays import Extent
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Number, View, describe
+from inbounds.frontend.values import AnyTile, Number, View, describe
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -28,6 +28,8 @@ _FALSE: ir.Value = ir.Const(boolean, False)
 def store(cx: Context, place: View, value: Any) -> None:
     """Translates `place[...] = value`, where the place is one element or has axes left."""
     is_record = type(place.element) is Record
+    if place.shape and isinstance(value, AnyTile):
+        cx.fail("a tile is stored through `ib.tiles`, as in `ib.tiles(a[start:], 128)[0] = t`")
     if not place.shape or not (is_record or arrays.is_operand(value)):
         memory.write(cx, place, value)
         return

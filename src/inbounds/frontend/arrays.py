@@ -15,7 +15,16 @@ import numpy as np
 
 from inbounds.frontend import memory, small_arrays
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import Deferred, Number, SmallArray, View, describe, is_complex, is_number
+from inbounds.frontend.values import (
+    Deferred,
+    ListValue,
+    Number,
+    SmallArray,
+    View,
+    describe,
+    is_complex,
+    is_number,
+)
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -45,6 +54,11 @@ def is_array(value: Any) -> bool:
     return isinstance(value, View | Table | ArrayExpression | SmallArray) or small_arrays.is_constant_array(
         value
     )
+
+
+def is_index_array(key: Any) -> bool:
+    """Whether NumPy would take a whole subscript as the indices of a gather, or as a mask."""
+    return isinstance(key, ListValue) or is_array(key)
 
 
 def is_operand(value: Any) -> bool:

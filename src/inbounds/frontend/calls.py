@@ -73,7 +73,17 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         cx.fail(
             f"`{callee.__name__}` is plain Python; decorate it with `@ib.function` to call it in a kernel"
         )
-    cx.fail(f"{describe(callee)} cannot be called in a kernel")
+    fix = next((f"; {fix}" for each, fix in _INSTEAD if callee is each), "")
+    cx.fail(f"{describe(callee)} cannot be called in a kernel{fix}")
+
+
+_JACOBI = "write a few sweeps of Jacobi rotations in a helper, or decompose the whole batch before the launch"
+_INSTEAD = (
+    (np.einsum, "write it with `@`, `.T`, `np.outer`, or `*` and `.sum(axis)`"),
+    (np.bincount, "count with `ib.atomic_add(counts, index, 1)`"),
+    (np.digitize, 'write `np.searchsorted(bins, x, "right")`'),
+    *((each, _JACOBI) for each in (np.linalg.eigh, np.linalg.eigvalsh, np.linalg.svd)),
+)
 
 
 def _may_have_rule(callee: Any) -> bool:

@@ -110,7 +110,7 @@ class Context(Builder):
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
-        self.open_extents: dict[Any, tuple[str, int]] = {}  # See `specs.ExtentsWanted`.
+        self.open_extents: dict[Any, frozenset[tuple[str, int]]] = {}  # See `specs.ExtentsWanted`.
         self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}

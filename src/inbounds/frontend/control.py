@@ -110,7 +110,19 @@ def _close(cx: Context, join: Join, before: Variables) -> Any:
     for key, merge in plan.items():
         merged[key] = merges.receive(cx, merge, join.node.results, merged)
     _finish_jumps(cx, join, plan)
+    _pass_open_extents(cx, join)
     return _resume(cx, join, merged)
+
+
+def _pass_open_extents(cx: Context, join: Join) -> None:
+    """Notes each result that is a choice between arguments' extents, as it may yet prove to be constant."""
+    for result, *choices in zip(
+        join.node.results, *(each.region[-1].args for each in join.jumps), strict=True
+    ):
+        if not cx.open_extents.keys().isdisjoint(choices):
+            unknown = [each for each in choices if not isinstance(each, ir.Const)]
+            if all(each in cx.open_extents for each in unknown):
+                cx.open_extents[result] = frozenset().union(*(cx.open_extents[each] for each in unknown))
 
 
 def _cover(merge: MergeShape, key: Key, paths: list[Variables], where: Location) -> MergeShape:

@@ -200,9 +200,7 @@ def place(cx: Context, owner: Any, node: ast.Subscript) -> View | gathers.Elemen
     """The memory that a subscript names, if its owner is in memory."""
     owner, subject = memory.as_view(cx, owner), source.text_of(node.value)
     if isinstance(owner, View):
-        if elementwise.has_tile(items := _array_items(cx, node.slice)):
-            return gathers.Elements(cx, owner, items, subject)
-        return memory.narrow(cx, owner, items, subject)
+        return _place_in_view(cx, owner, _subscript_key(cx, node.slice), subject)
     if not isinstance(owner, Ragged | RecordReference):
         return None
     items = subscript_items(cx, node.slice)
@@ -214,6 +212,13 @@ def place(cx: Context, owner: Any, node: ast.Subscript) -> View | gathers.Elemen
         if items == [field.name]:
             return memory.field_of(cx, owner, field)
     cx.fail(f"{describe(owner)} is indexed by the name of a field")
+
+
+def _place_in_view(cx: Context, view: View, key: Any, subject: str) -> View | gathers.Elements:
+    memory.refuse_advanced_index(cx, key)
+    if elementwise.has_tile(items := _items_of(key)):
+        return gathers.Elements(cx, view, items, subject)
+    return memory.narrow(cx, view, items, subject)
 
 
 def has_item_method(cx: Context, owner: Any, node: ast.Subscript, name: str) -> bool:
@@ -242,9 +247,18 @@ def _subscript(cx: Context, node: ast.Subscript) -> Any:
     owner, subject = evaluate(cx, node.value), source.text_of(node.value)
     if small_arrays.is_constant_array(owner):
         owner = small_arrays.from_numpy(owner)
+    if isinstance(owner, SmallArray) and isinstance(node.slice, ast.List):
+        return cx.invoke(np.take, [owner, evaluate(cx, node.slice), 0], {})
     if has_item_method(cx, owner, node, "__getitem__"):
         return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
-    if found := place(cx, owner, node):
+    found: View | gathers.Elements | None
+    if isinstance(owner := memory.as_view(cx, owner), View):
+        if arrays.is_index_array(key := _subscript_key(cx, node.slice)):
+            return cx.invoke(np.take, [owner, key, 0], {})
+        found = _place_in_view(cx, owner, key, subject)
+    else:
+        found = place(cx, owner, node)
+    if found:
         return found.gather() if isinstance(found, gathers.Elements) else memory.read(cx, found)
     if isinstance(owner, TileGrid):
         return grids.read(cx, grids.narrow(cx, owner, subscript_items(cx, node.slice), subject))

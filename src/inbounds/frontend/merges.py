@@ -346,10 +346,15 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             return widen(Parts(other.like, (merge, Fixed(0.0, variables))), value, variables)
         case Parts(like=Complex()), Typed() | WeakInt() | WeakFloat():
             return widen(merge, Complex(value, 0.0), variables)
-        case WeakInt(low=0, high=0), Parts(like=SmallArray()):  # This is how a `sum` of vectors starts.
-            zeros: tuple[MergeShape, ...] = *[merge] * other.like.layout.size, Fixed(Origins(), variables)
-            return widen(Parts(other.like, zeros), value, variables)
-        case Parts(like=SmallArray()), WeakInt(low=0, high=0):
+        case WeakInt() | WeakFloat(), Parts(like=SmallArray()):  # This is how a sum of vectors starts.
+            filled: tuple[MergeShape, ...] = *[merge] * other.like.layout.size, Fixed(Origins(), variables)
+            return widen(Parts(other.like, filled), value, variables)
+        case (Tiled() as tile, WeakInt() | WeakFloat() as number) | (
+            WeakInt() | WeakFloat() as number,
+            Tiled() as tile,
+        ):
+            return replace(tile, element=promotion.merged(tile.element, _as_float(number)) or tile.element)
+        case Parts(like=SmallArray()), WeakInt() | WeakFloat():
             return widen(merge, merge.like.with_parts(parts_like(merge.like, value, variables)), variables)
         case Parts(), Parts() if loaded_views.can_load(merge.like, other.like):
             return widen(
@@ -384,6 +389,8 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     sides = viewed(value), merge.like if isinstance(merge, Parts) else getattr(merge, "value", None)
     if all(isinstance(side, View | SmallArray | Deferred) for side in sides) and len({*map(type, sides)}) > 1:
         fix = "; load the array with `.copy()`"
+    if value is None or (isinstance(merge, Fixed) and merge.value is None):
+        fix = "; use a value such as -1 or `math.inf` for `None`, or keep a `bool` beside it"
     return Unusable(f"is {_describe(merge)} on one path and {describe(viewed(value))} on another{fix}")
 
 
@@ -422,13 +429,14 @@ def checked(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     """Gives the merge shape unchanged, or an `Unusable` that says why `value` cannot be passed in it."""
     if type(value) is Number and type(merge) is not Parts:
         return merge
+    passed = merge.element if isinstance(merge, Tiled) and not merge.element.kind else merge
     if (
-        isinstance(merge, Typed)
+        isinstance(passed, Typed | ResultType)
         and numbers.is_weak(value)
-        and (problem := numbers.conversion_error(value, merge.type))
+        and (problem := numbers.conversion_error(value, passed.type))
     ):
         fix = "start it as a float, or divide with `//`" if numbers.is_float(value) else "cast one of them"
-        return Unusable(f"takes the type {merge.type} from an assignment, but {problem}; {fix}")
+        return Unusable(f"takes the type {passed.type} from an assignment, but {problem}; {fix}")
     if isinstance(merge, Parts):
         if isinstance(value, StructInstance) and sum(found is value for found in instances(variables)) > 1:
             return Unusable("is one of two structs that also have other names; choose their fields instead")
@@ -471,6 +479,9 @@ def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) ->
         for part, item in zip(merge.parts, parts_like(merge.like, value, variables), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(merge, Tiled):
+        if is_number(value):
+            filled = registers.splat(merge.shape, numbers.convert(cx, value, merge.element.type))
+            value = replace(filled, kind=merge.element.kind)
         tile = registers.with_layout(cx, value, merge.layout or threads.default_layout(cx, merge.shape))
         yield from (numbers.convert(cx, value.element(each), merge.element.type) for each in tile.values)
         if merge.has_validity:

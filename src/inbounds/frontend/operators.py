@@ -227,6 +227,7 @@ def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
     if (
         isinstance(operand, AnyTile)
         and not isinstance(old, AnyTile)
+        and not numbers.is_weak(old)
         and not special_methods.struct_behind(old)
     ):
         cx.fail(f"{describe(old)} cannot be updated with {describe(operand)}; reduce that with `.sum()`")

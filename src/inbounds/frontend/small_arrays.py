@@ -54,7 +54,7 @@ def constant_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, .
     if not is_small(least) or not all(extent in cx.open_extents for extent in unknown):
         return None
     if unknown:
-        raise ExtentsWanted(frozenset(cx.open_extents[extent] for extent in unknown))
+        raise ExtentsWanted(frozenset().union(*(cx.open_extents[extent] for extent in unknown)))
     return least
 
 

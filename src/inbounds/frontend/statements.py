@@ -141,7 +141,7 @@ def _destination(cx: Context, target: ast.Subscript) -> _Place:
         return found
     fix = "use `ib.local` for scratch" if isinstance(owner, tuple) else "pass an array as an argument"
     if isinstance(owner, AnyTile):
-        fix = "make another with `ib.tile.where`"
+        fix = "make another, as in `t = np.where(mask, x, t)` with the mask `ib.tile.arange(n) == k`"
     if isinstance(owner, StructInstance):
         fix = "define `__setitem__`"
     cx.fail(f"`{source.text_of(target.value)}` is {describe(owner)}, which a kernel cannot change; {fix}")

@@ -150,7 +150,7 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
             short_extents = dict(spec.short_extents)
             for axis in range(spec.ndim):
                 if axis not in short_extents:
-                    cx.open_extents[words[axis]] = name, axis
+                    cx.open_extents[words[axis]] = frozenset({(name, axis)})
             known = [
                 memory.int64(n) if (n := short_extents.get(at)) else word for at, word in enumerate(words)
             ]

@@ -79,3 +79,22 @@ def cholesky(a: Any) -> Any:
             rest = low[i, j] - sum([low[i, k] * low[j, k] for k in range(j)])
             low[i, j] = np.sqrt(rest) if i == j else rest / low[j, j]
     return low
+
+
+@function
+def first_item(iterator: Any, default: Any) -> Any:
+    for item in iterator:
+        return item
+    return default
+
+
+@function
+def median(a: Any) -> Any:
+    ordered = np.sort(a, None)
+    middle = ordered[(a.size - 1) // 2 : a.size // 2 + 1].mean()
+    return middle if ordered[-1] == ordered[-1] else math.nan
+
+
+@function
+def taken(a: Any, indices: Any) -> Any:
+    return np.array([a[index] for index in tuple(indices)])

@@ -137,6 +137,15 @@ def _filter(cx: Context, function: Any, iterable: Any, /) -> Any:
     return inlining.inline_own(cx, recipes.filtered, [function, iterable])
 
 
+@implements(next)
+def _next(cx: Context, iterator: Any, /, *default: Any) -> Any:
+    if not isinstance(iterator, Iterator):
+        cx.fail(f"`next` takes an iterator, such as a generator, not {describe(iterator)}")
+    if len(default) != 1:
+        cx.fail("a kernel has no `StopIteration`; give `next` a default, as in `next(items, -1)`")
+    return inlining.inline_own(cx, recipes.first_item, [iterator, *default])
+
+
 @implements(itertools.product)
 def _product(cx: Context, *sequences: Any, repeat: Any = 1) -> Any:
     factors = sequences * numbers.constant_integer(cx, repeat, "`repeat`")

@@ -13,8 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, attributes, iteration, memory, numbers, operators, small_arrays
+from inbounds.frontend import (
+    arrays,
+    attributes,
+    inlining,
+    iteration,
+    memory,
+    numbers,
+    operators,
+    small_arrays,
+)
 from inbounds.frontend.context import Context
+from inbounds.frontend.library import recipes
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
 from inbounds.frontend.specs import MAX_SHORT_EXTENT
@@ -127,6 +137,24 @@ def _sort(gives_order: bool, cx: Context, a: Any, axis: Any = -1, kind: Any = No
 
 RULES[np.sort] = functools.partial(_sort, False)
 RULES[np.argsort] = method_of(ARRAYS, "argsort")(functools.partial(_sort, True))
+
+
+@implements(np.median)
+def _median(cx: Context, a: Any) -> Any:
+    return inlining.inline_own(cx, recipes.median, [loaded(cx, a)])
+
+
+@overloads((SmallArray, View), np.take)
+def _take(cx: Context, a: Any, indices: Any, axis: Any = None) -> Any:
+    """A copy of the rows or elements at a few indices."""
+    if not isinstance(a := memory.as_view(cx, a), SmallArray | View) or not arrays.is_index_array(indices):
+        return NotImplemented
+    if known(axis) != 0 and (axis is not None or len(a.shape) > 1):
+        cx.fail("in a thread, `np.take` gathers along axis 0; transpose or flatten the array first")
+    chosen = loaded(cx, indices)
+    if len(chosen.shape) > 1 or not (isinstance(index := chosen.cells[0], Number) and index.type.is_integer):
+        cx.fail("a gather in a thread takes one vector of integers; for a mask, use `np.where`")
+    return inlining.inline_own(cx, recipes.taken, [a, chosen])
 
 
 @implements(np.copy)
@@ -275,6 +303,8 @@ def _selections(cx: Context, array: SmallArray, key: Any) -> Iterator[tuple[ir.V
 def _get(cx: Context, array: SmallArray, key: Any) -> Any:
     if elementwise.has_tile(items := key if isinstance(key, tuple) else (key,)):
         return subscripts.subscript(cx, elementwise.from_array(cx, array), items, "the array")
+    if arrays.is_index_array(key):
+        return _take(cx, array, key, 0)
     (_, first), *others = _selections(cx, array, key)
     found = part(cx, array, first)
     if not others:
@@ -288,6 +318,10 @@ def _get(cx: Context, array: SmallArray, key: Any) -> Any:
 
 @method_of(_SMALL, "__setitem__")
 def _set(cx: Context, array: SmallArray, key: Any, value: Any) -> SmallArray:
+    is_mask = isinstance(key, SmallArray) and getattr(key.cells[0], "type", None) is boolean
+    if is_mask and key.shape == array.shape and is_number(value):
+        new = small_arrays.like(cx, value, array.cells[0])
+        key, value = slice(None), cx.invoke(np.where, [key, new, array], {})
     changes: dict[int, Any] = {}
     selections = list(_selections(cx, array, key))
     shape, value = np.shape(selections[0][1]), arrays.fresh(cx, value)

@@ -15,7 +15,7 @@ from inbounds.frontend.values import AnyTile, Number, Weak
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import PACK_HALVES, Shape, TileLayout
-from inbounds.ir.types import Scalar, f64, i32, u16, u32
+from inbounds.ir.types import Scalar, boolean, f64, i32, u16, u32
 
 
 def from_values(layout: TileLayout, values: Sequence[ir.Value]) -> RegisterTile:
@@ -57,6 +57,8 @@ def common_layout(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> TileLa
 def as_number(cx: Context, tile: AnyTile) -> Number | Weak:
     """The only element of a tile, which every thread has."""
     (value,) = to_registers(cx, tile).values
+    if not isinstance(value, ir.Const):  # It may be an operand too, so a copy takes the mark.
+        (value,) = cx.emit(Opcode.SELECT, [ir.Const(boolean, True), value, value], [value.type])
     cx.program.reduced.add(value)
     return tile.element(value)
 

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from inbounds.checks import access, block_atomics, lost_updates, uniformity
+from inbounds.checks import access, block_atomics, block_broadcasts, lost_updates
 from inbounds.checks.options import CompileOptions
 from inbounds.checks.plan import CheckPlan
 from inbounds.checks.report import Report
@@ -62,7 +62,7 @@ class Passes:
         with timed("compile", "uniformity"):
             found = access.analyse(program)
             block_atomics.run_once(program, found)
-            relied_on = uniformity.verify(program, found)
+            relied_on = block_broadcasts.make_convergent(program, found)
             races = lost_updates.find(program, found)
         with timed("compile", "prover"):
             self.plan = CheckPlan(program, options, races)

@@ -1,0 +1,76 @@
+"""Forms that a first draft uses: branches on reductions, numbers that become arrays, and small gathers."""
+
+import math
+
+import numpy as np
+import pytest
+
+import inbounds as ib
+
+
+@ib.kernel
+def steered(out, x, rounds):
+    grid, total, most, rest = ib.tiles(x, 64), 0, -math.inf, 0.5
+    t = grid[0]
+    while t.max() > 2:
+        t = t / 2
+    for k in range(min(int(t.sum()), rounds)):
+        total += grid[k]
+        if grid[k].min() < 3:
+            continue
+        most = np.maximum(most, grid[k])
+    if t.argmax() < rounds:
+        rest = grid[t.argmax()]
+    for row, result in enumerate((t, total, most, rest)):
+        ib.tiles(out, 64)[row, 0] = result
+
+
+@pytest.mark.parametrize("rounds", [0, 3])
+def test_reductions_steer_tile_code_and_numbers_become_tiles(block_backend, rounds):
+    x = np.float32(np.random.default_rng(0).integers(3, 9, (3, 64)))
+    x[0, 2], x[1, 5] = 16, 0
+    out = np.zeros((4, 64), np.float32)
+    block_backend.grid(steered, 1, 64)(out, x.ravel(), rounds)
+    results = (x.sum(axis=0), np.maximum(x[0], x[2]), x[2]) if rounds else (0, -math.inf, 0.5)
+    np.testing.assert_array_equal(out, np.broadcast_arrays(x[0] / 8, *results))
+
+
+def test_a_fault_ends_a_loop_that_a_reduction_steers(block_backend):
+    @ib.kernel
+    def drain(x, indices):
+        t = ib.tiles(x, 64)[0]
+        while t.sum() > 0:
+            t = t - x[ib.tiles(indices, 64)[0]]
+        ib.tiles(x, 64)[1] = t
+
+    with pytest.raises(ib.BoundsError):
+        block_backend.grid(drain, 1, 64)(np.ones(128, np.float32), np.int32([0] * 40 + [999] + [0] * 23))
+
+
+@ib.kernel
+def vectors(out, a, b, corners, n):
+    force, least = 0.0, math.inf
+    for j in range(n):
+        if j != 1:
+            force += a[j] * 2
+        least = np.minimum(least, b[j])
+    out[0], out[1] = force, least
+    row = a[1] if n else b[1]
+    doubled = row * 2
+    out[2] = doubled
+    out[3] = doubled[[2, 0, 1]] + row
+    doubled[doubled < 0] = 7
+    out[4] = doubled
+    out[5] = a[corners[1]].sum(axis=0) + b[0][[1, 1, 0]]
+    out[6] = np.median(a[:2]), np.median(corners[0]), np.median(np.array((1, math.nan, n)))
+    out[7] = next((k for k in range(n) if a[k, 0] < 0), -1)
+
+
+@pytest.mark.parametrize("n", [0, 4])
+def test_vectors_give_what_numpy_does(backend, n):
+    a, b = np.float32(np.random.default_rng(1).integers(-9, 9, (2, 4, 3)))
+    corners = np.int32([[3, 0, 1], [2, 2, 0]])
+    out, expected = np.zeros((2, 8, 3), np.float32)
+    vectors.__wrapped__(expected, a, b, corners, n)
+    backend.forall(vectors, 1)(out, a, b, corners, n)
+    np.testing.assert_array_equal(out, expected)
