@@ -41,6 +41,10 @@ _SHARE_DEVICE_MEMORY = (
     "runtime/tuning/test_tuning.py::test_memory_that_a_resized_tensor",
     "runtime/tuning/test_tuning.py::test_what_another_library_does",
 )
+_SLOW_TO_COMPILE = (
+    "language/test_random.py::test_tiles_and_threads_give_the_first_draws",
+    "language/test_scratch.py::test_the_largest_local_array",
+)
 _RUN_STREAMS_SIDE_BY_SIDE = (
     "runtime/device/test_streams.py::test_two_readers_do_not_wait",
     "runtime/device/test_streams.py::test_stream_blocks_nest",
@@ -55,7 +59,11 @@ def why_not_on_vulkan(test):
     if name.startswith(_RUN_STREAMS_SIDE_BY_SIDE):
         physical = registry.resolve(VULKAN).physical
         return "needs several queues" if physical.queue_counts[physical.compute_family] < 3 else None
-    if name.startswith("language/test_scratch.py::test_the_largest_local_array"):
+    if name.startswith("language/test_scratch.py::test_shared_memory_beyond_48_kib"):
+        return (
+            None if registry.resolve(VULKAN).features.shared_bytes > 61 << 10 else "needs more shared memory"
+        )
+    if name.startswith(_SLOW_TO_COMPILE):
         return None if registry.resolve(VULKAN).physical.is_gpu else "lavapipe takes minutes to compile it"
     return None
 

@@ -18,3 +18,14 @@ def claim(monkeypatch):
         )
 
     return change
+
+
+@pytest.fixture
+def lanes(claim):
+    """Makes the device's subgroups the warps, however wide they are, and gives their width."""
+    device = registry.resolve(VULKAN)
+    width = device.target.properties.subgroup_size or device.physical.properties["subgroupSize"]
+    if width > 32 or not device.target.properties.maximal_reconvergence:
+        pytest.skip("needs maximal reconvergence, and subgroups of at most 32")
+    claim(subgroup_size=width)
+    return width

@@ -12,7 +12,6 @@ import inbounds as ib
 from inbounds.codegen.vulkan.interface import DeviceProperties
 from inbounds.codegen.vulkan.spirv import Op
 from inbounds.runtime.backends.vulkan.target import SpirvTarget, shader_of
-from inbounds.runtime.device import registry
 from inbounds.runtime.device.target import Binary
 
 POOREST = DeviceProperties(max_threads=256, preserves_specials=(32,), rounds_to_even=(32,))
@@ -100,17 +99,6 @@ def assert_warps_diverge_and_fault(kernel):
 def test_emulated_warps(claim):
     claim(subgroup_size=0)
     assert_warps_diverge_and_fault(divergent_warps())
-
-
-@pytest.fixture
-def lanes(claim):
-    """Makes the device's subgroups the warps, however wide they are, and gives their width."""
-    device = registry.resolve(VULKAN)
-    width = device.target.properties.subgroup_size or device.physical.properties["subgroupSize"]
-    if width > 32 or not device.target.properties.maximal_reconvergence:
-        pytest.skip("needs maximal reconvergence, and subgroups of at most 32")
-    claim(subgroup_size=width)
-    return width
 
 
 @pytest.mark.vulkan

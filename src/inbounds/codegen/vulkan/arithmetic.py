@@ -35,7 +35,7 @@ _TO_WHOLE = {"floor", "ceil", "trunc", "rint"}
 # Under fast math, these are the device's own in f32.
 _APPROXIMATED = {Opcode.DIV, "sqrt", "exp", "exp2", "log", "log2"}
 # The routines for a device that does not fuse `fma`, and for one that does.
-_ROUNDED = {
+_ROUNDED: dict[Any, tuple[Callable[..., Any], ...]] = {
     Opcode.DIV: (rounding.divide, rounding.fused_divide),
     "sqrt": (rounding.sqrt, rounding.fused_sqrt),
 }

@@ -70,10 +70,9 @@ def unpack(x: Any) -> Any:
     form = FORMATS[x.dtype]
     field = i32(magnitude(x) >> form.fraction_bits)
     digits = pattern(x) & form.least_normal - 1
-    if field:
-        return digits | form.least_normal, field - form.bias
+    digits |= form.unsigned(field != 0) << form.fraction_bits
     shift = clz(digits) - (form.width - 1 - form.fraction_bits)
-    return digits << shift, 1 - form.bias - shift
+    return digits << shift, max(field, 1) - form.bias - shift
 
 
 @function

@@ -139,7 +139,7 @@ def _product(a: Any, b: Any) -> Any:
 def _shifted_down(high: Any, low: Any, count: Any) -> Any:
     width = high.dtype.bits
     if count >= width:
-        return high.dtype(0), shift_sticky(high, count - width) | high.dtype(low != 0)
+        high, low, count = high.dtype(0), high | high.dtype(low != 0), count - width
     return high >> count, high << width - count | shift_sticky(low, count)
 
 
@@ -194,9 +194,9 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
 def _enlarged(x: Any) -> Any:
     """A tiny number divided by the least normal one."""
     form = FORMATS[x.dtype]
-    if magnitude(x) >= form.least_normal:
-        return bit_cast(pattern(x) + (form.one - form.least_normal), form.float)
-    return with_sign(bit_cast(magnitude(x) | form.one, form.float) - 1, sign_of(x))
+    shifted = bit_cast(pattern(x) + (form.one - form.least_normal), form.float)
+    spread = with_sign(bit_cast(magnitude(x) | form.one, form.float) - 1, sign_of(x))
+    return shifted if magnitude(x) >= form.least_normal else spread
 
 
 @function
@@ -206,9 +206,8 @@ def add(a: Any, b: Any) -> Any:
     if max(magnitude(a), magnitude(b)) - 1 >= (form.fraction_bits + 4) * form.least_normal:
         return a + b
     total = _enlarged(a) + _enlarged(b)
-    if magnitude(total) >= form.one:
-        return bit_cast(pattern(total) - (form.one - form.least_normal), form.float)
-    return bit_cast(pattern(abs(total) + 1) - form.one | sign_of(total), form.float)
+    shifted, packed = pattern(total) - (form.one - form.least_normal), pattern(abs(total) + 1) - form.one
+    return bit_cast(shifted if magnitude(total) >= form.one else packed | sign_of(total), form.float)
 
 
 @function
@@ -236,6 +235,4 @@ def guarded_fma(a: Any, b: Any, c: Any) -> Any:
 @function
 def comparable(x: Any, other: Any) -> Any:
     """A number that compares with `comparable(other, x)` as `x` does with `other`."""
-    form = FORMATS[x.dtype]
-    spread = with_sign(bit_cast(magnitude(x) | form.one, form.float) - 1, sign_of(x))
-    return x if (pattern(x) | pattern(other)) & form.infinity else spread
+    return x if (pattern(x) | pattern(other)) & FORMATS[x.dtype].infinity else _enlarged(x)
