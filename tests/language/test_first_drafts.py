@@ -19,7 +19,7 @@ def steered(out, x, rounds):
         if grid[k].min() < 3:
             continue
         most = np.maximum(most, grid[k])
-    if t.argmax() < rounds:
+    if t[t.argmax()] < rounds:
         rest = grid[t.argmax()]
     for row, result in enumerate((t, total, most, rest)):
         ib.tiles(out, 64)[row, 0] = result
@@ -33,6 +33,20 @@ def test_reductions_steer_tile_code_and_numbers_become_tiles(block_backend, roun
     block_backend.grid(steered, 1, 64)(out, x.ravel(), rounds)
     results = (x.sum(axis=0), np.maximum(x[0], x[2]), x[2]) if rounds else (0, -math.inf, 0.5)
     np.testing.assert_array_equal(out, np.broadcast_arrays(x[0] / 8, *results))
+
+
+def test_a_sum_of_products_may_start_as_a_number(block_backend):
+    @ib.kernel
+    def square(out, a):
+        total = 1.0
+        for k in range(len(a) // 16):
+            part = ib.tiles(a, (16, 16))[k, 0]
+            total = ib.matmul(part.T, part, total)
+        ib.tiles(out, (16, 16))[0, 0] = total
+
+    a, out = np.float16(np.arange(512).reshape(32, 16) % 5), np.zeros((16, 16), np.float32)
+    block_backend.grid(square, 1, 32)(out, a)
+    np.testing.assert_array_equal(out, a.T @ a + 1)
 
 
 def test_a_fault_ends_a_loop_that_a_reduction_steers(block_backend):
@@ -64,13 +78,17 @@ def vectors(out, a, b, corners, n):
     out[5] = a[corners[1]].sum(axis=0) + b[0][[1, 1, 0]]
     out[6] = np.median(a[:2]), np.median(corners[0]), np.median(np.array((1, math.nan, n)))
     out[7] = next((k for k in range(n) if a[k, 0] < 0), -1)
+    flat, j = a.ravel(), corners[0, 2]
+    gap = flat[3 * j : 3 * j + 3] - flat[n * 2 + 1 : (n + 2) * 2]
+    out[8] = gap
+    out[9] = gap * np.median(b[j - 1 : j + 2, n // 4 :][:, :2])
 
 
 @pytest.mark.parametrize("n", [0, 4])
 def test_vectors_give_what_numpy_does(backend, n):
     a, b = np.float32(np.random.default_rng(1).integers(-9, 9, (2, 4, 3)))
     corners = np.int32([[3, 0, 1], [2, 2, 0]])
-    out, expected = np.zeros((2, 8, 3), np.float32)
+    out, expected = np.zeros((2, 10, 3), np.float32)
     vectors.__wrapped__(expected, a, b, corners, n)
     backend.forall(vectors, 1)(out, a, b, corners, n)
     np.testing.assert_array_equal(out, expected)

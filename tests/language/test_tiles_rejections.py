@@ -94,6 +94,7 @@ CASES = [
     ("if «me»: a[0] = t.sum()", TOGETHER),
     ("if «t.max() > me»: g[0] = t", TOGETHER),
     ("x = ib.tile.full(1, me).sum()\nif «me»: g[0] = t + x", TOGETHER),
+    ("if «t[me] > 0»: g[0] = t", TOGETHER),
     ("«a[:64]» = t", "a tile is stored through"),
     ("x = ib.i32(t) if n else 0.5", "takes the type i32"),
     ("«np.einsum('ij,jk', square, square)»", "write it with `@`"),

@@ -43,6 +43,11 @@ def run_once(program: ir.Program, access: AccessSummary) -> None:
                 region.append(node)
 
 
+def reduced_copies(program: ir.Program) -> list[ir.Op]:
+    """The selects that copy a tile's result. Each is the same in all threads if its condition is."""
+    return [op for op in program.ops({Opcode.SELECT}) if op.results[0] in program.reduced]
+
+
 def _in_first_thread(out: Builder, atomic: ir.Node, shares_result: bool) -> None:
     (result,), where = atomic.results, atomic.where
     atomic.results = [ir.Value(result.type)]
@@ -62,8 +67,11 @@ class _RaceFreeUniformity(UniformityAnalysis):
     def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         super().__init__(program, access)
         self.paths: dict[ir.Op, Uniformity] = {}
+        self.guards = {op.results[0]: op.args[0] for op in reduced_copies(program)}
 
     def of(self, value: ir.Value) -> Uniformity:
+        if value in self.guards:
+            return _REDUCED | self.of(self.guards[value])
         return _REDUCED if value in self.program.reduced else super().of(value)
 
     def contents(self, load: ir.Op) -> Uniformity:

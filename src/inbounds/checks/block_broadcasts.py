@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from inbounds.checks import uniformity
 from inbounds.checks.access import AccessSummary
+from inbounds.checks.block_atomics import reduced_copies
 from inbounds.checks.uniformity import Uniformity, UniformityAnalysis, UniformityLevel
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -36,14 +37,13 @@ class _AsIfBroadcast(UniformityAnalysis):
     def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         super().__init__(program, access)
         self.markers = {
-            op: ir.Parameter(i64, "<reduction>", ir.Role.SCALAR)
-            for op in program.ops({Opcode.SELECT})
-            if op.results[0] in program.reduced
+            op: ir.Parameter(i64, "<reduction>", ir.Role.SCALAR) for op in reduced_copies(program)
         }
 
     def result(self, op: ir.Op) -> Uniformity:
         found = super().result(op)
-        is_needed = op in self.markers and found.level is not UniformityLevel.BLOCK
-        if is_needed and self.control().level is UniformityLevel.BLOCK:
-            return Uniformity(relies_on=frozenset({self.markers[op]}))
+        if op in self.markers and found.level is not UniformityLevel.BLOCK:
+            given = self.of(op.args[0]) | self.control()
+            if given.level is UniformityLevel.BLOCK:
+                return Uniformity(relies_on=given.relies_on | {self.markers[op]})
         return found

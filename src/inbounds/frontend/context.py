@@ -22,6 +22,7 @@ from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
 
 _EFFECTS = WRITES | COLLECTIVES | {Opcode.ATOMIC_LOAD, Opcode.FENCE}
+_ARITHMETIC = frozenset({Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.CAST})
 _POINTERS = frozenset({Opcode.ELEMENT, Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE})
 
 
@@ -111,6 +112,7 @@ class Context(Builder):
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
         self.open_extents: dict[Any, frozenset[tuple[str, int]]] = {}  # See `specs.ExtentsWanted`.
+        self.arithmetic: dict[ir.Value, tuple[Opcode, Sequence[ir.Value]]] = {}  # See `windows`.
         self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}
@@ -128,7 +130,9 @@ class Context(Builder):
         self, code: Opcode, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None
     ) -> list[ir.Value]:
         results = super().emit(code, args, types, attribute)
-        if code in _POINTERS:
+        if code in _ARITHMETIC:
+            self.arithmetic[results[0]] = code, args
+        elif code in _POINTERS:
             self.pointers[results[0]] = args
         elif code in _EFFECTS:
             self.effects += 1

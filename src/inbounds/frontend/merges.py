@@ -386,9 +386,13 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         isinstance(merge, Tiled) and isinstance(value, AnyTile) and merge.shape == value.shape
     )
     fix = "; cast one of them so that the types agree" * is_retyped
+    if isinstance(merge, Typed) and isinstance(other, Typed) and {merge.type, other.type} == {i32, i64}:
+        fix += ", as in `node = int(parents[node])`"
     sides = viewed(value), merge.like if isinstance(merge, Parts) else getattr(merge, "value", None)
     if all(isinstance(side, View | SmallArray | Deferred) for side in sides) and len({*map(type, sides)}) > 1:
         fix = "; load the array with `.copy()`"
+    if {type(side) for side in sides} in ({SmallArray, tuple}, {SmallArray, ListValue}):
+        fix = "; make both arrays with `np.array`"
     if value is None or (isinstance(merge, Fixed) and merge.value is None):
         fix = "; use a value such as -1 or `math.inf` for `None`, or keep a `bool` beside it"
     return Unusable(f"is {_describe(merge)} on one path and {describe(viewed(value))} on another{fix}")

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import numbers, promotion
+from inbounds.frontend import numbers, promotion, windows
 from inbounds.frontend.context import Context, Key
 from inbounds.frontend.specs import MAX_SHORT_EXTENT, ExtentsWanted
 from inbounds.frontend.values import (
@@ -29,7 +29,6 @@ from inbounds.frontend.values import (
     same_tuple,
 )
 from inbounds.ir import nodes as ir
-from inbounds.ir.folding import constant
 from inbounds.ir.types import Scalar, element_of, f64
 from inbounds.language import environment
 from inbounds.support.location import Location
@@ -48,7 +47,7 @@ def constant_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, .
 
     If only arguments' extents stand in the way, the kernel is translated again with the short ones fixed.
     """
-    extents = [extent if isinstance(extent, int) else constant(extent) for extent in shape]
+    extents = [extent if isinstance(extent, int) else windows.length(cx, extent) for extent in shape]
     unknown = [extent for extent, value in zip(shape, extents, strict=True) if value is None]
     least = tuple(1 if extent is None else extent for extent in extents)
     if not is_small(least) or not all(extent in cx.open_extents for extent in unknown):
@@ -61,7 +60,9 @@ def constant_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, .
 def short_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, ...] | None:
     """A shape as integers, if arithmetic on arrays of it is done at once, in registers."""
     # The extents of tuples and small arrays are plain integers, and are unrolled at any length.
-    if any(isinstance(each, ir.Const) and each.value > MAX_SHORT_EXTENT for each in shape):
+    if any(
+        isinstance(each, ir.Value) and (windows.length(cx, each) or 0) > MAX_SHORT_EXTENT for each in shape
+    ):
         return None
     return constant_shape(cx, shape)
 

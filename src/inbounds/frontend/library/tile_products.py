@@ -21,6 +21,8 @@ _TILE = (AnyTile,)
 @implements(tile.matmul)
 @method_of(_TILE, "__matmul__")
 def _matmul(cx: Context, a: Any, b: Any, accumulator: Any = None, precision: Any = "ieee") -> Any:
+    if numbers.is_weak(accumulator):  # A sum may start as 0.0.
+        return binary(cx, ast.Add, _matmul(cx, a, b, None, precision), accumulator)
     ranks = {len(each.shape) if isinstance(each, AnyTile) else 0 for each in (a, b)}
     if 0 in ranks or ranks == {2}:
         return matmul.multiply(cx, a, b, accumulator, precision)

@@ -80,10 +80,9 @@ def from_tile(cx: Context, tile: AnyTile, items: Sequence[Any], shape: Shape, su
     extents = list(map(memory.int64, tile.shape))
     if not shape:
         at = [memory.checked_index(cx, item, extents, axis, subject) for axis, item in enumerate(items)]
-        # The element counts as a reduced number if all threads name the same, so its address depends on one.
-        (zero,) = cx.emit(Opcode.OR, [memory.int64(0)] * 2, [at[0].type])
-        cx.program.reduced.add(zero)
-        return tile.element(_staged(cx, tile)([cx.op(Opcode.ADD, at[0], zero), *at[1:]]))
+        # The element counts as a reduced number if all threads name the same, so the guard names them.
+        guard = cx.op(Opcode.LE, 0, functools.reduce(functools.partial(cx.op, Opcode.OR), at))
+        return tile.element(registers.marked_as_reduced(cx, _staged(cx, tile)(at), guard))
     indices = _Indices(cx, items, threads.as_shape(cx, shape), extents, subject)
     made = dataclasses.replace(indices.gather(_reader(cx, tile), tile.type), kind=tile.kind)
 

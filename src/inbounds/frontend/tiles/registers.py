@@ -57,10 +57,15 @@ def common_layout(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> TileLa
 def as_number(cx: Context, tile: AnyTile) -> Number | Weak:
     """The only element of a tile, which every thread has."""
     (value,) = to_registers(cx, tile).values
-    if not isinstance(value, ir.Const):  # It may be an operand too, so a copy takes the mark.
-        (value,) = cx.emit(Opcode.SELECT, [ir.Const(boolean, True), value, value], [value.type])
+    return tile.element(marked_as_reduced(cx, value, ir.Const(boolean, True)))
+
+
+def marked_as_reduced(cx: Context, value: ir.Value, guard: ir.Value) -> ir.Value:
+    """A copy of a value, which is known to be the same in all threads if `guard` is."""
+    if not isinstance(value, ir.Const):
+        (value,) = cx.emit(Opcode.SELECT, [guard, value, value], [value.type])
     cx.program.reduced.add(value)
-    return tile.element(value)
+    return value
 
 
 def to_registers(cx: Context, tile: AnyTile) -> RegisterTile:
