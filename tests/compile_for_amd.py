@@ -10,6 +10,7 @@ it is not installed. The exit status is 1 if a kernel is refused, or if the work
 
 import argparse
 import dataclasses
+import math
 import os
 import shutil
 import sys
@@ -39,21 +40,32 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=PACKAGES, help=f"some of {', '.join(PACKAGES)}")
     parser.add_argument("--family", default="navi21", help="RADV's name for a chip")
+    parser.add_argument("--forms", type=int, default=math.inf, help="the most signatures of one kernel")
+    parser.add_argument(
+        "--shared-bytes", type=int, help="a lower limit than the chip's, such as NVIDIA's 49152"
+    )
     options = parser.parse_args()
     os.environ["RADV_FORCE_FAMILY"] = options.family
     physical = next((each for each in physical_devices() if each.properties["vendorID"] == AMD), None)
     if not physical or physical.lacks:
         return f"the device lacks {physical.lacks}" if physical else "RADV is not among the loader's drivers"
-    target, pipelines = SpirvTarget(physical.code_properties()), Pipelines(physical.open(), physical)
+    properties = physical.code_properties()
+    properties = dataclasses.replace(properties, shared_bytes=options.shared_bytes or properties.shared_bytes)
+    target, pipelines = SpirvTarget(properties), Pipelines(physical.open(), physical)
     print(physical.description, target.properties, sep="\n", flush=True)
 
     compiled, failures = [], []
     for part in options.parts:
-        found = workloads.codec() if part == "codecs" else library(target.properties.shared_bytes)
+        found = (
+            workloads.codec(has_cpu_forms=False)
+            if part == "codecs"
+            else library(properties.shared_bytes - 16)
+        )
         missed = [f"inbounds.{name}" for each in PACKAGES[part] for name in workloads.unreached(each, found)]
         failures += [f"{name} was not reached" for name in missed if not is_host_kernel(name)]
-        for analysed in found:
-            if is_host_kernel(name := full_name(analysed.function.python)):
+        for analysed in reversed(found):  # The later forms are those of a GPU.
+            name = full_name(analysed.function.python)
+            if is_host_kernel(name) or compiled.count(name) >= options.forms:
                 continue
             try:
                 (_, *details), code = analysed.passes.compile(target, frozenset(), False, False)
@@ -62,6 +74,7 @@ def main():
                     verify_spirv(shader.code)
                 pipelines.load(shader.code, shader.subgroup_size, analysed)
                 compiled.append(name)
+                print(name, file=sys.stderr, flush=True)
             except (ib.Error, AssertionError) as error:
                 failures.append(f"{name}: {error}")
     print(*failures, f"{len(compiled)} forms of {len(set(compiled))} kernels compiled", sep="\n")

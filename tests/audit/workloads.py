@@ -87,14 +87,15 @@ def _call_library():
     kernels.attention(*np.zeros((4, 1, 2, 300, 128), "f4"))
 
 
-def codec():
+def codec(has_cpu_forms=True):
     """Its kernels have to run, but LLVM need not optimise them: that changes no plan."""
     found, resolve = {}, KernelOptions.resolve
     with _collecting(found) as patch:
         patch.setattr(
             KernelOptions, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0))
         )
-        _call_codec()
+        if has_cpu_forms:
+            _call_codec()
         for name in "jpeg2000", "jpeg", "jpeg.encoder":
             module = _module(f"image.codecs.{name}.launch_config")
             patch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.features import chained_blocks
+from inbounds.batching.features import chained_blocks, features_of
 from inbounds.compression.chunk import ChunkArrays, StreamChunk
 from inbounds.compression.deflate.blocks import decode_block, inflate
 from inbounds.compression.deflate.cursor import Cursor
@@ -20,6 +20,8 @@ from inbounds.compression.deflate.parallel.marked_output import (
 from inbounds.compression.deflate.parallel.segments import NOT_FOUND, Segment, Segments, find_dynamic_block
 
 _ALWAYS_LONG = 2 << 20
+_SHARED_THREAD_BYTES = 72
+"""The most shared memory that each thread of `copy_marked_matches` takes."""
 _MAX_OVERRUN = 8
 """A segment gives up on a block that is this many segments long, which bounds the time of false ones."""
 
@@ -68,8 +70,11 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     if count and writes:
         _inflate_segments[count, config.threads](*common, owners, True)
     if writes and (count or len(chunk) <= config.few_streams):
-        grid = len(chunk), chained_blocks(chunk.uploader.device, config.shared_blocks)
-        copy_marked_matches[grid, config.shared_threads](chunk.arrays, marks, True)
+        grid = len(chunk), chained_blocks(device, config.shared_blocks)
+        has_room = features_of(device).shared_bytes >= _SHARED_THREAD_BYTES * config.shared_threads
+        copy_marked_matches[grid, config.shared_threads if has_room else config.copy_threads](
+            chunk.arrays, marks, True
+        )
     elif writes:
         copy_marked_matches[len(chunk), config.copy_threads](chunk.arrays, marks, False)
 
