@@ -96,7 +96,7 @@ def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         wanted = [name for name in ENCODERS if is_wanted(f"codec {name}", options)]
         compiled = [pool.submit(compile_decoder, name, device) for name in wanted for device in DEVICES]
-        from kernels import workloads  # This imports torch, which the pool's processes do not need.
+        from suite_inputs import workloads  # This imports torch, which the pool's processes do not need.
 
         for each in compiled:
             each.exception()  # An error shows again in its own row.

@@ -110,7 +110,7 @@ def test_each_worker_on_a_host_gets_its_own_gpu_and_a_dead_one_gives_it_up(tmp_p
         from inbounds.plugins.dask import worker_device
 
         ib.device = lambda name: name if ":" in name else name.replace("auto", "cuda") + ":0"
-        ib.devices = lambda: [SimpleNamespace(name=name) for name in ("cpu", "cuda:0", "cuda:1", "toy:0")]
+        ib.devices = lambda backend: [SimpleNamespace(name=f"{backend}:{number}") for number in range(2)]
         context = multiprocessing.get_context("fork")
         answers = context.SimpleQueue()
 

@@ -127,7 +127,9 @@ def _claim_gpu(backend: str, process: int) -> str:
     """
     import fcntl
 
-    gpus = [device.name for device in ib.devices() if device.name.startswith(f"{backend}:")]
+    found = ib.devices(backend)
+    # After its best GPU, Vulkan may list an integrated one or a software driver.
+    gpus = [each.name for each in found if backend != "vulkan" or each.description == found[0].description]
     view = hashlib.sha256(os.fsencode(os.environ.get("CUDA_VISIBLE_DEVICES", ""))).hexdigest()[:16]
     for slot in itertools.count():
         path = os.path.join(tempfile.gettempdir(), f"inbounds-{os.getuid()}-{backend}-{view}-{slot}.lock")

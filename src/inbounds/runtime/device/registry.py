@@ -109,6 +109,12 @@ def device_info(device: object) -> DeviceInfo:
     return resolve(device).info
 
 
-def devices() -> list[DeviceInfo]:
-    """Describes the CPU and each GPU that can be used. Listing them initialises CUDA and Vulkan."""
-    return [each.info for backend in BACKENDS.values() for each in backend.devices()]
+def devices(backend: str | None = None) -> list[DeviceInfo]:
+    """Describes the CPU and each GPU that can be used, or only those of one back end, such as "cuda".
+
+    Listing a back end's devices initialises its driver.
+    """
+    if backend is not None and backend not in BACKENDS:
+        raise ValueError(f"there is no back end {backend!r}; there are {', '.join(BACKENDS)}")
+    chosen = BACKENDS.values() if backend is None else [BACKENDS[backend]]
+    return [each.info for one in chosen for each in one.devices()]

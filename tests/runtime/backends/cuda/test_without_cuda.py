@@ -23,7 +23,7 @@ SCRIPT = """
     assert not [name for name, module in sys.modules.items() if module and name.startswith("cuda.")]
 
     assert not ib.cuda_available()
-    assert [info.name for info in ib.devices()] == ["cpu"]
+    assert [info.name for info in ib.devices() if not info.name.startswith("vulkan")] == ["cpu"]
     messages = set()
     for request in (
         lambda: ib.device("cuda"),

@@ -95,6 +95,7 @@ def test_large_copies_on_other_lanes_keep_their_streams_order(gpu, monkeypatch):
     array, *hosts = ib.empty(size, np.int32, VULKAN), *(ib.pinned(size, np.int32, VULKAN) for _ in range(4))
     hosts[0][:] = np.arange(size)
     for source, target in itertools.pairwise(hosts):
+        ib.copy(array, hosts[-1], wait=False)  # The next upload must come after this one.
         ib.copy(array, source, wait=False)
         bump.forall(size)(array)
         ib.copy(target, array, wait=False)

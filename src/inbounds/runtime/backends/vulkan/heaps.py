@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import ctypes
+import math
 from typing import NamedTuple
 
 from inbounds.runtime.backends.vulkan import api
@@ -65,10 +66,10 @@ class FreeRanges:
         del self.start_before[start + size], self.by_size[bisect.bisect_left(self.by_size, (size, start))]
         return size
 
-    def take(self, size: int) -> int | None:
-        """Takes bytes from the smallest range that has them, and returns their address."""
+    def take(self, size: int, largest: float = math.inf) -> int | None:
+        """Takes bytes from the smallest range that has them, unless even that exceeds `largest`."""
         position = bisect.bisect_left(self.by_size, (size,))
-        if position == len(self.by_size):
+        if position == len(self.by_size) or self.by_size[position][0] > largest:
             return None
         whole, start = self.by_size.pop(position)
         del self.size_at[start], self.start_before[start + whole]

@@ -27,6 +27,7 @@ CALLS, FLUSH = struct.pack("Q", native.CALLS), struct.pack("Q", native.FLUSH)
 
 # How often an idle submitter, and a thread that waits for the GPU, poll before they sleep.
 _IDLE_SPINS, _WAIT_SPINS = 200_000, 50_000
+_WAIT = struct.Struct("3Q")
 _WORD = ctypes.c_int64
 
 
@@ -78,6 +79,7 @@ class Lane:
         self.barrier = _barrier(vk, has_kernels=not copies, for_host=False)
         self.enqueue: Callable[[bytes], int] = _code().enqueue.bind(self.address)
         self._known_finished = 0
+        self._delegated: tuple[Lane, int] | None = None
 
         epilogue = _barrier(vk, has_kernels=not copies, for_host=True)
         words[native.STATE], words[native.EPILOGUE_BYTES] = state, len(epilogue)
@@ -128,7 +130,16 @@ class Lane:
     def follow(self, other: Lane, number: int) -> None:
         """Makes later messages wait for one of another lane of the device."""
         if other is not self and not other.has_reached(number):
-            self.enqueue(struct.pack("3Q", native.WAIT, other.address, number))
+            self.enqueue(_WAIT.pack(native.WAIT, other.address, number))
+
+    def delegate(self, engine: Lane, calls: bytes) -> None:
+        """Has another lane make some calls, in this lane's order."""
+        # If nothing has come since the engine's last calls, the engine's own order is enough.
+        if self._delegated != (engine, before := self.queued):
+            engine.follow(self, before)
+        number = engine.enqueue(CALLS + engine.barrier + calls)
+        self.enqueue(_WAIT.pack(native.WAIT, engine.address, number))
+        self._delegated = engine, before + 1
 
 
 class Lanes:

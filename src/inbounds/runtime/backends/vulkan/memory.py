@@ -84,7 +84,9 @@ class DevicePool:
         with usage_lock:
             if self.dropped:
                 self._free_dropped()
-            address = self._freed[lane].take(size) or idle.take(size)
+            # A large freed range is split last, since an array of its size is likely to be wanted again.
+            freed = self._freed[lane]
+            address = freed.take(size, 2 * size) or idle.take(size) or freed.take(size)
             if not address:
                 self.collect()
                 address = idle.take(size) or self.heap.grow(size, settings.pool_max_bytes, is_memory_short)

@@ -100,8 +100,7 @@ class VulkanQueue(GpuQueue):
         encoded = encode_copy(gpu, kind, destination, source, nbytes)
         engine = gpu.lanes.upload if kind == "upload" else gpu.lanes.download if kind == "download" else None
         if engine and nbytes >= ENGINE_COPY_BYTES:
-            engine.follow(self.lane, self.lane.queued)
-            self.lane.follow(engine, engine.enqueue(lanes.CALLS + engine.barrier + encoded))
+            self.lane.delegate(engine, encoded)
         else:
             self.enqueue(self._prefix + encoded)
 
