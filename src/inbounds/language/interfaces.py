@@ -33,6 +33,58 @@ class Elementwise:
     def T(self) -> Union[Self, Any]:
         """The same elements with the axes reversed."""
 
+    @property
+    def mT(self) -> Union[Self, Any]:
+        """The same elements with the last two axes exchanged."""
+
+    def transpose(self, *axes: Any) -> Union[Self, Any]:
+        """The same elements with the axes in another order."""
+
+    def swapaxes(self, axis1: Any, axis2: Any) -> Union[Self, Any]:
+        """The same elements with two axes exchanged."""
+
+    def squeeze(self, axis: Any = None) -> Union[Self, Any]:
+        """The same elements without axes of extent 1."""
+
+    def view(self, dtype: Any) -> Union[Self, Any]:
+        """The same bytes as another type."""
+
+    def copy(self) -> Union[Self, Any]:
+        """The same tile, or a small vector or matrix loaded into registers."""
+
+    def repeat(self, repeats: Any, axis: Any = None) -> Union[Self, Any]:
+        """Each element a constant number of times."""
+
+    def diagonal(self) -> Union[Self, Any]:
+        """The diagonal of a matrix."""
+
+    def trace(self) -> Any:
+        """The sum of a matrix's diagonal."""
+
+    def dot(self, other: Any) -> Any:
+        """The sum of the products of two vectors' elements, or a matrix product."""
+
+    def clip(self, min: Any = None, max: Any = None) -> Union[Self, Any]:
+        """The elements, limited to an interval."""
+
+    def round(self, decimals: Any = 0) -> Union[Self, Any]:
+        """The elements, rounded with ties to even."""
+
+    def var(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+        """The variances along an axis, or of all elements, without a tile's padding."""
+
+    def std(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+        """The square roots of the variances."""
+
+    def argsort(self, axis: Any = -1) -> Union[Self, Any]:
+        """The indices that would sort the elements along an axis, with a tile's padding last."""
+
+    def cumsum(self, axis: Any = None) -> Union[Self, Any]:
+        """The running sums along an axis, or of the flattened elements."""
+
+    def cumprod(self, axis: Any = None) -> Union[Self, Any]:
+        """The running products along an axis, or of the flattened elements."""
+
     def _binary(self, other: Any, /) -> Union[Self, Any]: ...
     def _compare(self, other: Any, /) -> Any: ...  # `min` and `max` need a result that may be a bool.
     def _unary(self) -> Union[Self, Any]: ...
@@ -65,9 +117,6 @@ class View(Elementwise):
 
     conj = conjugate
 
-    def view(self, dtype: Any) -> Array:
-        """The same bytes as another type."""
-
     def reshape(self, *shape: Any) -> Array:
         """A view of a contiguous array in another shape. One extent may be -1."""
 
@@ -80,43 +129,34 @@ class View(Elementwise):
     def fill(self, value: Any) -> None:
         """Stores `value` in every element."""
 
-    def dot(self, other: Any) -> Any:
-        """The sum of the products of two vectors' elements, or a product with a small matrix."""
-
-    def copy(self) -> Array:
-        """A small vector or matrix, loaded into registers."""
-
     def flatten(self) -> Array:
         """The elements of a small matrix, as a vector in registers."""
 
-    def trace(self) -> Any:
-        """The sum of a small matrix's diagonal."""
+    def sum(self, axis: Any = None, keepdims: bool = False) -> Any:
+        """The sum of all elements. Like the reductions below, it may take an axis if the result is small."""
 
-    def sum(self) -> Any:
-        """The sum of all elements."""
-
-    def prod(self) -> Any:
+    def prod(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The product of all elements."""
 
-    def mean(self) -> Any:
+    def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The mean of all elements."""
 
-    def min(self) -> Any:
+    def min(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The least element, or NaN if there is one."""
 
-    def max(self) -> Any:
+    def max(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The greatest element, or NaN if there is one."""
 
-    def argmin(self) -> Any:
+    def argmin(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The flat index of the first least element."""
 
-    def argmax(self) -> Any:
+    def argmax(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The flat index of the first greatest element."""
 
-    def any(self) -> Any:
+    def any(self, axis: Any = None, keepdims: bool = False) -> Any:
         """Whether any element is true."""
 
-    def all(self) -> Any:
+    def all(self, axis: Any = None, keepdims: bool = False) -> Any:
         """Whether every element is true."""
 
     def __contains__(self, value: Any, /) -> Any: ...
@@ -164,12 +204,6 @@ class TileValue(Elementwise):
     def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The means along an axis, or of all elements, without the padding."""
 
-    def var(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-        """The variances along an axis, or of all elements, without the padding."""
-
-    def std(self, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-        """The square roots of the variances."""
-
     def any(self, axis: Any = None, keepdims: bool = False) -> Any:
         """Whether an element that is not padding is true."""
 
@@ -181,15 +215,6 @@ class TileValue(Elementwise):
 
     def argmax(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The index of the first NaN, or else of the first greatest element. It is never that of padding."""
-
-    def argsort(self, axis: Any = -1) -> Tile:
-        """The indices that would sort the tile along an axis, with the padding last."""
-
-    def cumsum(self, axis: Any = None) -> Tile:
-        """The running sums along an axis, or along the flattened tile."""
-
-    def cumprod(self, axis: Any = None) -> Tile:
-        """The running products along an axis, or along the flattened tile."""
 
     def reshape(self, *shape: Any) -> Tile:
         """The same elements in another shape. One extent may be -1."""
