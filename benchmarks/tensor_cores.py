@@ -58,23 +58,18 @@ def matmul(m: int, n: int, k: int, layout: str, target=0.92, dtype=BF16, batch=(
     return product_race(ours, {"cuBLAS": lambda: torch.matmul(a, b, out=theirs)}, a, b, out, target)
 
 
-@row("matmul fp8 8192 row scales", 8192, True)
-@row("matmul fp8 8192", 8192, False)
-def matmul_fp8(side: int, by_rows: bool) -> Race:
-    """The peer has both kinds of sum: the tensor cores' own, and the one that is promoted to f32."""
+@row("matmul fp8 8192 row scales", 8192, True, "ieee")
+@row("matmul fp8 8192 fast sums", 8192, False, "fast")
+@row("matmul fp8 8192", 8192, False, "ieee")
+def matmul_fp8(side: int, by_rows: bool, precision: str) -> Race:
+    """Both sides add the tensor cores' partial sums in f32, or both leave all the sums to them."""
     a, b = normal(side, side).to(FP8), normal(side, side).to(FP8).T
     shapes = [(side, 1), (1, side)] if by_rows else [(), ()]
     a_scale, b_scale = ((0.5 + torch.rand(shape, device="cuda") / 2) * side**-0.25 for shape in shapes)
     out = normal(side, side)
-    peers = {
-        label: functools.partial(
-            torch._scaled_mm, a, b, a_scale, b_scale, out_dtype=BF16, use_fast_accum=fast
-        )
-        for label, fast in (("_scaled_mm", False), ("_scaled_mm fast", True))
-    }
-    return product_race(
-        into(kernels.matmul, out, a, b, a_scale=a_scale, b_scale=b_scale), peers, a, b, out, 0.9
-    )
+    options = {"out_dtype": BF16, "use_fast_accum": precision == "fast"}
+    peers = {"_scaled_mm": functools.partial(torch._scaled_mm, a, b, a_scale, b_scale, **options)}
+    return product_race(into(kernels.matmul, out, a, b, precision, a_scale, b_scale), peers, a, b, out, 0.9)
 
 
 @row("matmul int8 8192", 8192)

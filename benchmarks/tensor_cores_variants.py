@@ -40,12 +40,12 @@ def _sliding_window(out, q, k, v, window: int, factor: float, step: ib.Const, st
     total, row_sum = ib.tile.zeros(out.tile_shape, ib.f32), ib.tile.zeros((rows, 1), ib.f32)
     row_max, behind = ib.tile.full((rows, 1), ib.f32.min, ib.f32), ib.i32(top - start * step)
     for key, value in ib.tile.pipeline(keys[start:end], values[start:end], stages=stages):
-        scores = (queries @ key.T) * factor
+        scores = queries @ key.T
         if behind < step - 1 or behind + rows > window:
             distance = behind + ib.tile.arange(rows)[:, None] - ib.tile.arange(step)
             scores = ib.tile.where((distance >= 0) & (distance < ib.i32(window)), scores, -math.inf)
-        new_max = max(row_max, scores.max(axis=1, keepdims=True))
-        powers, rescale = math.exp2(scores - new_max), math.exp2(row_max - new_max)
+        new_max = max(row_max, scores.max(axis=1, keepdims=True) * factor)
+        powers, rescale = math.exp2(scores * factor - new_max), math.exp2(row_max - new_max)
         row_sum = row_sum * rescale + powers.sum(axis=1, keepdims=True)
         total = ib.matmul(v.dtype(powers), value, total * rescale)
         row_max, behind = new_max, behind - step
@@ -54,20 +54,20 @@ def _sliding_window(out, q, k, v, window: int, factor: float, step: ib.Const, st
 
 def grouped(out, x, weights, ends, tile=(128, 256), depth=64, stages=4, threads=256):
     """Multiplies the rows of `x` from `ends[g - 1]` to `ends[g]` by `weights[g].T`."""
-    _grouped.tiled(threads)(ib.partition(out, tile), x, weights, ends, depth, stages)
+    most = len(x) // tile[0] + len(ends)  # The host does not know how many rows of tiles there are.
+    _grouped[(-(-out.shape[1] // tile[1]), most), threads](out, x, weights, ends, tile, depth, stages)
 
 
 @ib.kernel
-def _grouped(out, x, weights, ends, depth: ib.Const, stages: ib.Const):
-    (rows, columns), (i, j) = out.tile_shape, out.index
-    top, start = i * rows, 0
-    for group in range(len(ends)):
-        end = min(ends[group] - top, len(out))
-        if start < end:
-            inputs = ib.tiles(x[top + start :], (rows, depth))[0, :]
-            matrix = ib.tiles(weights, (columns, depth))[group, j, :]
-            total = ib.tile.zeros(out.tile_shape, ib.f32)
-            for a, b in ib.tile.pipeline(inputs, matrix, stages=stages):
-                total = ib.matmul(a, b.T, total)
-            ib.tiles(out[start:end], out.tile_shape)[0, 0] = total
-            start = end
+def _grouped(out, x, weights, ends, tile: ib.Const, depth: ib.Const, stages: ib.Const):
+    (rows, columns), i, j, group, start = tile, ib.block_id(1), ib.block_id(0), 0, 0
+    while i >= (count := (ends[group] - start + rows - 1) // rows):
+        i, start, group = i - count, int(ends[group]), group + 1
+        if group == len(ends):
+            return
+    inputs = ib.tiles(x[start:], (rows, depth))[i, :]
+    matrix = ib.tiles(weights, (columns, depth))[group, j, :]
+    total = ib.tile.zeros(tile, ib.f32)
+    for a, b in ib.tile.pipeline(inputs, matrix, stages=stages):
+        total = ib.matmul(a, b.T, total)
+    ib.tiles(out[start : ends[group]], tile)[i, j] = total

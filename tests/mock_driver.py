@@ -136,7 +136,7 @@ class MockDriver:
         self.version, self.memory, self.is_lazy = version, memory, is_lazy
         self.attributes = dict(ATTRIBUTES.values()) | {ATTRIBUTES[k][0]: v for k, v in attributes.items()}
         self.calls = []  # the name of each function that was called, and its thread
-        self.launches = []
+        self.launches, self.tensor_maps = [], []
         self.is_initialised = False
         self.lock, self.callbacks = threading.RLock(), {}
         self.objects, self.numbers = {}, itertools.count(0x1000, 0x10)  # by handle
@@ -440,6 +440,9 @@ class MockDriver:
     def cuModuleLoadData(self, out, image: c_char_p):
         self.new(out, image)
 
+    def cuModuleLoadDataEx(self, out, image: c_char_p):
+        self.new(out, image)
+
     def cuModuleUnload(self, module):
         del self.objects[module]
 
@@ -449,6 +452,36 @@ class MockDriver:
 
     def cuFuncSetAttribute(self, function, attribute, value):
         pass
+
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads: c_int, shared_bytes):
+        put(out, self.attributes[81] // shared_bytes, "i")
+
+    def cuTensorMapEncodeTiled(
+        self,
+        out,
+        type: c_int,
+        rank: c_int,
+        address,
+        extents,
+        strides,
+        box,
+        steps,
+        interleave: c_int,
+        swizzle: c_int,
+        promotion: c_int,
+        fill: c_int,
+    ):
+        """The map that it makes starts with its place in `tensor_maps`."""
+        shape, between = (
+            [get(at + 8 * n) for n in range(count)] for at, count in ((extents, rank), (strides, rank - 1))
+        )
+        sizes = [get(box + 4 * n, "I") for n in range(rank)]
+        if not (1 <= rank <= 5 and all(shape) and max(sizes) <= 256) or any(
+            each % 16 for each in (address, *between)
+        ):
+            raise Status(INVALID_VALUE)
+        put(out, len(self.tensor_maps))
+        self.tensor_maps.append((address, shape, between, sizes))
 
     def cuLaunchKernelEx(self, config, function, parameters, extra):
         *sizes, shared_bytes, stream = get(config, "7IQ")

@@ -239,23 +239,6 @@ def sliced_tiles(size):
     return trial.verdicts(grid.view, lambda i, byte: (_scaled(i, size, trial.term(low)), byte))
 
 
-def prefetched(axis):
-    """A pipeline fetches tiles up to its number of stages past the end."""
-    trial = Trial(3, i32)
-    cx, (trip, *others) = trial.cx, trial.numbers
-    items = [*others[:axis], slice(None), *others[axis:]]
-    line = grids.narrow(cx, grids.of_array(cx, trial.view, (16, 16)), items, "")
-    past = cx.op(Opcode.SUB, trip.value, grids.counts(cx, line)[0])
-    for condition in cx.op(Opcode.LE, 0, trip.value), cx.op(Opcode.LT, past, 8):
-        cx.check(condition, cx.site(ir.Failure.ASSERTION))
-    items[axis] = trip
-
-    def source_of(*index):
-        return *map(_scaled, index, (1, 16, 16), map(trial.term, items)), index[-1]
-
-    return trial.verdicts(_window(trial, grids.tile_or_empty(cx, line, trip.value)), source_of)
-
-
 def piece(*tile_shape):
     trial = Trial(2, i32)
     own = partitions.block_partition(trial.cx, trial.view, tile_shape, "")
@@ -288,7 +271,6 @@ OPERATIONS = {
         (field, ()),
         (tile, ()),
         (sliced_tiles, (1,), (16,)),
-        (prefetched, (0,), (2,)),
         (piece, (16,), (16, 16), (64, 16)),
     ]
     for arguments in cases

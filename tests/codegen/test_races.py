@@ -286,7 +286,9 @@ def test_a_pipelines_copies_are_unfinished_until_awaited(monkeypatch, lateness):
         ib.tiles(out, (16, 16))[0, 0] = total
 
     def late(cx, code, args=(), types=(), attribute=None, emit=Context.emit):
-        return emit(cx, code, args, types, attribute + lateness if code is Opcode.AWAIT_COPIES else attribute)
+        return emit(
+            cx, code, args, types, lateness if (code, attribute) == (Opcode.AWAIT_COPIES, 0) else attribute
+        )
 
     monkeypatch.setattr(Context, "emit", late)
     a, out = np.random.default_rng(0).integers(-3, 4, (16, 48)).astype(np.float16), np.zeros((16, 16))

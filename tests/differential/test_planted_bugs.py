@@ -20,7 +20,7 @@ from inbounds.checks.host_values import HostValues
 from inbounds.codegen.interpreter import InvalidProgramError
 from inbounds.frontend import iteration, memory, views
 from inbounds.frontend.comprehensions import Comprehension
-from inbounds.frontend.tiles import grids, printing, scans
+from inbounds.frontend.tiles import pipelines, printing, scans
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import boolean, i64
@@ -232,7 +232,11 @@ def a_launch_test_on_a_float(patch):
 
 @bug(6, "tiles")
 def a_pipeline_that_runs_off_a_leading_axis(patch):
-    patch.setattr(grids, "tile_or_empty", lambda cx, grid, at: grids.moved(cx, grid, *grid.open_axes, at))
+    def one_more(cx, over, right=pipelines.count_and_items):
+        count, items = right(cx, over)
+        return cx.op(Opcode.ADD, count, 1), items
+
+    patch.setattr(pipelines, "count_and_items", one_more)
 
 
 @bug(25, "numpy")

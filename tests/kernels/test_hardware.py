@@ -77,6 +77,7 @@ LARGEST = {
     "attention backward f32, narrow": lambda: attention_backward(64, "f4"),
     "attention backward f16, packed": lambda: attention_backward(128, "f2", is_packed=True),
     "matmul f32, thin": lambda: matmul(16, "f4", inner=4096),
+    "matmul i8": lambda: matmul(1 << 15, "i1", is_turned=True),
     "grouped matmul f16": lambda: grouped_matmul("f2"),
     "grouped matmul f32": lambda: grouped_matmul("f4"),
     "argsort": lambda: argsort(1 << 29, "u1"),

@@ -64,6 +64,20 @@ def test_the_tiles_of_a_hopper_on_the_cpu(dtype, layouts, precision, monkeypatch
     compare(*factors("cpu", dtype, layouts, (136, 328), (328, 264)), precision)
 
 
+@pytest.mark.parametrize(
+    ("device", "dtypes", "layouts", "is_scaled"),
+    everywhere((I8, "nt", False), ((E4M3, E5M2), "nt", True))
+    + on_gpu(
+        (I8, "nn", True), (U8, "nt", True), (U8, "tt", False), (E4M3, "nt", False), ((E5M2, E4M3), "tn", True)
+    ),
+)
+def test_factors_of_8_bits(device, dtypes, layouts, is_scaled):
+    for rows, inner, columns in [(70, 201, 99), *(SMALL + LARGE + [(1800, 336, 1856)]) * (device == "cuda")]:
+        a, b = factors(device, dtypes, layouts, (rows, inner), (inner, columns))
+        scales = {"a_scale": random(device, F32, rows, 1), "b_scale": random(device, F32, 1, columns)}
+        compare(a, b, **(scales if is_scaled else {}))
+
+
 @pytest.mark.parametrize(("device", "dtype", "side"), everywhere((F16, 24)) + on_gpu((BF16, 1000)))
 def test_batch_axes_broadcast(device, dtype, side):
     for left, right in ((2, 3), (3,)), ((2, 1), (3,)), ((2, 3), (1,)), ((0, 1), (3,)):
@@ -76,10 +90,10 @@ def test_batch_axes_broadcast(device, dtype, side):
         compare(*factors(device, dtype, "tn", (side, 72), (5, 72, side)))
 
 
-@pytest.mark.parametrize(("device", "dtype"), everywhere((F16,)) + on_gpu((F32,), (F64,)))
+@pytest.mark.parametrize(("device", "dtype"), everywhere((F16,)) + on_gpu((F32,), (F64,), (I8,), (E4M3,)))
 def test_a_long_inner_axis_is_split(device, dtype):
     workspace = kernels.Workspace()
-    for inner in 2048, 9_000:
+    for inner in (8192, 36_000) if device == "cuda" else (2048, 9_000):
         a, b = factors(device, dtype, "nt", (3, inner), (inner, 40))
         compare(a, b, a_scale=0.5, b_scale=random(device, F32, 40), workspace=workspace)
     assert len(workspace._arrays) == 2
@@ -87,7 +101,8 @@ def test_a_long_inner_axis_is_split(device, dtype):
 
 @pytest.mark.parametrize(
     ("device", "dtype", "layouts", "columns"),
-    everywhere((F16, "nt", 72)) + on_gpu((BF16, "nt", 4104), (BF16, "nn", 4104), (F32, "tn", 70)),
+    everywhere((F16, "nt", 72))
+    + on_gpu((BF16, "nt", 4104), (BF16, "nn", 4104), (F32, "tn", 70), (E4M3, "nt", 4104)),
 )
 def test_groups(device, dtype, layouts, columns):
     for sizes in [5, 0, 140, 1, 46, 0], [0], [], [300, 517, 128] if device == "cuda" else [64]:

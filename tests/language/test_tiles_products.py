@@ -41,6 +41,9 @@ def integers(*shape, seed=0):
 
 def stored(values, type):
     """Exactly, in a contiguous array."""
+    if type.itemsize == 1:
+        numbers, places = np.unique(values, return_inverse=True)
+        return np.array([type(each) for each in numbers], type.dtype)[places].reshape(np.shape(values))
     if type is ib.bf16:
         bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
         return (bits >> 16).astype(np.uint16).view(type.dtype)
@@ -65,7 +68,7 @@ class Case(NamedTuple):
 
     def kernel(self):
         _, m, k, n, _, a_form, b_form, stages, precision = self
-        summed = ib.f64 if self.type is ib.f64 else ib.f32
+        summed = ib.f64 if self.type is ib.f64 else ib.i32 if self.type.is_integer else ib.f32
         a_turned, b_turned = a_form.endswith("T"), b_form.endswith("T")
         a_piped, b_piped = a_form.startswith("piped"), b_form.startswith("piped")
 
@@ -92,6 +95,8 @@ class Case(NamedTuple):
     def arguments(self, rows, inner, columns):
         """The launch's, and the right result."""
         a, b = integers(rows, inner), integers(inner, columns, seed=1)
+        if self.type is ib.u8:
+            a, b = 31 * (a + 4), 31 * (b + 4) // 64
         factors = (
             stored(x.T if form.endswith("T") else x, self.type) for x, form in ((a, self.a), (b, self.b))
         )
@@ -114,6 +119,7 @@ class Case(NamedTuple):
         Case(ib.f32, 16, 16, 16, 64, "loadedT", "pipedT"),
         Case(ib.f32, 16, 16, 16, 32, "pipedT", "piped", 2, "ieee"),
         Case(ib.f64, 8, 2, 1, 32, "loaded", "loadedT"),
+        Case(ib.u8, 16, 32, 16, 32, "piped", "loaded"),
     ],
     ids=str,
 )
@@ -155,6 +161,12 @@ def sweep():
         for offset, type in enumerate((ib.f16, ib.f32)):
             sources, turns = SOURCES[(number + offset) % 3], TURNS[(number + offset) % 4]
             yield Case(type, *shape, *map(str.__add__, sources, turns))
+    for number, (m, k, n, threads) in enumerate(SHAPES):
+        type, forms = (
+            (ib.i8, ib.f8e4m3, ib.u8, ib.f8e5m2)[number % 4],
+            [("piped", "pipedT"), ("loaded", "loaded")],
+        )
+        yield Case(type, m, 2 * k, n, threads, *forms[number % 5 == 0], 3, ("ieee", "fast")[number % 3 == 0])
     for number, shape in enumerate(SHAPES):
         forms = map(str.__add__, [("piped", "piped"), *SOURCES][number // 4 % 4], TURNS[number % 4])
         yield Case(ib.f64 if number % 3 == 0 else ib.f32, *shape, *forms, 2, "ieee")
@@ -176,13 +188,13 @@ SWEEP = list(sweep())
 def test_shapes_and_block_sizes(backend, case):
     """Rows are first aligned, so that copies are asynchronous, and then not."""
     _, m, k, n, *_ = case
-    case.check(backend, (m + 8, 5 * k + 8, 2 * n - 8), (m + 1, 2 * k - 1, n + 3))
+    case.check(backend, (m + 16, 5 * k + 16, 2 * n - 16), (m + 1, 2 * k - 1, n + 3))
 
 
 @pytest.mark.parametrize(
     ("case", "capability", "instructions"),
     [
-        (Case(ib.f16, 64, 16, 16, 128, "piped", "piped"), 90, {"wgmma.mma_async", "cp.async.cg"}),
+        (Case(ib.f16, 64, 16, 16, 128, "piped", "piped"), 90, {"wgmma.mma_async", "cp.async.bulk"}),
         (Case(ib.f16, 64, 16, 16, 64, "piped", "piped"), 90, {"mma.sync", "cp.async.cg"}),
         (Case(ib.f32, 64, 16, 16, 128, "piped", "pipedT"), 80, {"mma.sync", "cp.async.cg"}),
         (Case(ib.bf16, 64, 16, 16, 128, "piped", "piped"), 75, set()),
@@ -192,32 +204,8 @@ def test_shapes_and_block_sizes(backend, case):
 def test_each_gpu_gets_its_own_instructions(assembler, case, capability, instructions):
     arguments, _ = case.arguments(64, 64, 64)
     ptx = case.kernel().tiled(case.threads).ptx(*arguments, capability=capability)
-    assert set(re.findall(r"\b(wgmma\.mma_async|mma\.sync|cp\.async\.cg)", ptx)) == instructions
+    assert set(re.findall(r"\b(wgmma\.mma_async|mma\.sync|cp\.async\.(?:cg|bulk))", ptx)) == instructions
     assembler.assemble(ptx, capability)
-
-
-@pytest.mark.parametrize(
-    ("stages", "reads_sums", "waits"), [(3, False, "10"), (2, False, "0"), (3, True, "0")]
-)
-def test_a_product_runs_on_into_the_next_iteration_only_if_nothing_disturbs_it(stages, reads_sums, waits):
-    @ib.kernel(strict=True)
-    def kernel(out, a):
-        total = ib.tile.zeros((64, 64), ib.f32)
-        for x in ib.tile.pipeline(ib.tiles(a, (64, 64))[0, :], stages=stages):
-            total = ib.matmul(x, x.T, total * 2 if reads_sums else total)
-        out.store(total)
-
-    out, a = np.zeros((64, 64), np.float32), np.zeros((64, 256), np.float16)
-    ptx = kernel.tiled().ptx(ib.partition(out, (64, 64)), a)
-    assert set(re.findall(r"wgmma\.wait_group\.sync\.aligned (\d)", ptx)) == set(waits)
-
-
-def test_a_refill_goes_between_the_steps_of_a_product(assembler):
-    case = Case(ib.f16, 64, 64, 64, 128, "piped", "piped", 4)
-    ptx = case.kernel().tiled(case.threads).ptx(*case.arguments(64, 512, 64)[0])
-    found = re.findall(r"wgmma\.(m)ma_async|cp\.async\.(c)g|cp\.async\.commit_(g)roup", ptx)
-    assert re.fullmatch("(c{8}g){2}(mcccmcccmccgm)+", "".join(map("".join, found)))
-    assembler.assemble(ptx, 90)
 
 
 @pytest.mark.parametrize(
@@ -355,6 +343,24 @@ def test_f32_and_f64_are_multiplied_in_full_precision(backend, dtype):
     a[0, 0] = 4099
     backend.tiled(kernel, 32)(ib.partition(out, (16, 8)), a, 2 * np.eye(7, dtype=np.uint8)[::-1])
     assert_same(out, a[:, ::-1])
+
+
+@pytest.mark.parametrize("precision", ["ieee", "fast"])
+def test_the_two_kinds_of_8_bit_float_are_multiplied_in_strips(backend, precision):
+    """A sum of 2**20 would swallow these products in the tensor cores, which keep about 14 bits."""
+    rows, threads = block_for(backend)
+
+    @ib.kernel
+    def kernel(out, a, b, start):
+        x, y = ib.tiles(a, (rows, 32))[0, 0], ib.tiles(b, (256, 32))[0, 0]
+        out.store(ib.matmul(x, y.T, ib.tile.full(out.tile_shape, start, ib.f32), precision))
+
+    a, b, out = integers(13, 32), integers(250, 32, seed=1), np.zeros((13, 250), np.float32)
+    start = 2**20 * (precision == "ieee")
+    backend.tiled(kernel, threads)(
+        ib.partition(out, (rows, 256)), stored(a, ib.f8e4m3), stored(b, ib.f8e5m2), start
+    )
+    np.testing.assert_array_equal(out, a @ b.T + start)
 
 
 def test_an_exact_product_loads_vectors_and_reuses_them():

@@ -16,6 +16,8 @@ class TargetTraits(NamedTuple):
     """64-bit integer arithmetic costs more than 32-bit, so values that fit are computed in 32 bits."""
     branches_delay_loads: bool
     """A thread issues no load until the branches before it resolve, so checks are moved ahead of loads."""
+    stages_tiles: bool = False
+    """The code generator has its own ways to move tiles, and calls `ir.staging.lower` itself."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from inbounds.checks import explanations, placement, prover, scheduling
+from inbounds.checks import bulk_copies, explanations, placement, prover, scheduling
 from inbounds.checks.conditions import clauses
 from inbounds.checks.f64_usage import f64_lines
 from inbounds.checks.host_values import HostValues
@@ -14,8 +14,12 @@ from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.checks.placement import Placement
 from inbounds.checks.report import CheckReport, Report
 from inbounds.ir import nodes as ir
+from inbounds.ir import staging
+from inbounds.ir.ops import Opcode
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
+
+_COPIED = staging.Fetch, staging.Deposit
 
 
 class LaunchTest(NamedTuple):
@@ -51,6 +55,12 @@ class CheckPlan:
                 self._require(check)
             elif finding := self.findings.checks.get(check):
                 self._add_tests(check, finding)
+        self.has_staged_tiles = bool(program.ops({Opcode.STAGE}))
+        self.bulk_tests: dict[type, int] = {}
+        """For fetches and for deposits, the position of the test that bulk copies can make them all."""
+        for kind in _COPIED * self.has_staged_tiles:
+            if expression := bulk_copies.launch_test(program, self.host, kind):
+                self.bulk_tests[kind] = self._position(LaunchTest(expression, program.body.where))
 
     def _position(self, test: LaunchTest) -> int:
         key = test.expression, test.refusal is None, test.is_required
@@ -110,6 +120,11 @@ class CheckPlan:
         program = placement.place(
             self.program, findings, self.placements(failed), self.options, target.slow_int64
         )
+        if self.has_staged_tiles and not target.stages_tiles:
+            staging.lower(program)
+        for kind in _COPIED * (self.has_staged_tiles and target.stages_tiles):
+            if kind not in self.bulk_tests or self.bulk_tests[kind] in failed:
+                bulk_copies.forget_sources(program, kind)
         reorders = target.branches_delay_loads and self.options.optimise and not self.options.sanitize
         return scheduling.schedule(program, aliased) if reorders else program
 

@@ -32,17 +32,19 @@ def multiply(
     args: Sequence[Operand],
 ) -> list[Operand]:
     """Emits a MATMUL. Each sum adds exact products in order, so it rounds as the interpreter's does."""
-    f, (a, b, thread, *sums), type = arithmetic.f, args, product.a.matrix.type
-    rows, columns, result = product.rows, product.columns, product.result
-    cells = f.allocate(f"[{len(sums)} x float]")
+    f, (a, b, thread, *sums) = arithmetic.f, args
+    rows, columns, result, cell_type = product.rows, product.columns, product.result, sums[0].type
+    add, times = ("fadd", "fmul") if product.sum_type is f32 else ("add", "mul")
+    cells = f.allocate(f"[{len(sums)} x {cell_type}]")
     for position, value in enumerate(sums):
-        f.store(value, f.offset(cells, position, "float"))
+        f.store(value, f.offset(cells, position, cell_type))
 
-    def element(matrix: Operand, place: Operand) -> Operand:
+    def element(factor: MatmulOperand, matrix: Operand, place: Operand) -> Operand:
+        type = factor.matrix.type
         value = f.let(scalar_type(type), f"freeze {f.load(scalar_type(type), f.offset(matrix, place))}")
         if type is f32:
             return f.from_bits(f.binary("and", f.to_bits(value, "i32"), TF32_BITS), "float")
-        return arithmetic.widen(value, type)
+        return f.resize(value, "i32", type.is_signed) if type.is_integer else arithmetic.widen(value, type)
 
     def along(factor: MatmulOperand, k: Operand) -> Operand:
         return xor_steps(f, k, [factor.place(0, 1 << bit) for bit in bits_of(product.inner)])
@@ -52,10 +54,10 @@ def multiply(
     places = table(np.array([product.b.place(column, 0) for column in columns], np.int32))
     with f.counting(word(0, "i32"), product.inner) as k:
         at_a, at_b = f.binary("xor", own_a, along(product.a, k)), f.binary("xor", own_b, along(product.b, k))
-        lefts = [element(a, f.binary("xor", at_a, product.a.place(row, 0))) for row in rows]
+        lefts = [element(product.a, a, f.binary("xor", at_a, product.a.place(row, 0))) for row in rows]
         with f.counting(word(0, "i32"), len(columns)) as j:
-            right = element(b, f.binary("xor", at_b, f.load("i32", f.offset(places, j, "i32"))))
+            right = element(product.b, b, f.binary("xor", at_b, f.load("i32", f.offset(places, j, "i32"))))
             for i, left in enumerate(lefts):
-                cell = f.offset(cells, f.binary("add", j, i * len(columns)), "float")
-                f.store(f.binary("fadd", f.load("float", cell), f.binary("fmul", left, right)), cell)
-    return [f.load("float", f.offset(cells, position, "float")) for position in range(len(sums))]
+                cell = f.offset(cells, f.binary("add", j, i * len(columns)), cell_type)
+                f.store(f.binary(add, f.load(cell_type, cell), f.binary(times, left, right)), cell)
+    return [f.load(cell_type, f.offset(cells, position, cell_type)) for position in range(len(sums))]

@@ -12,11 +12,11 @@ from inbounds.frontend import source
 from inbounds.frontend.alignment import KnownAlignment
 from inbounds.frontend.powers import Power
 from inbounds.frontend.precision import Precision
-from inbounds.frontend.values import Deferred, StructInstance
+from inbounds.frontend.values import Deferred, StructInstance, View
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import COLLECTIVES, WRITES, Opcode
-from inbounds.ir.types import Type
+from inbounds.ir.types import Pointer, Type
 from inbounds.language.function import Function
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
@@ -107,7 +107,9 @@ class Context(Builder):
         self.thread_ids: list[ir.Value] = []  # Under `forall`, the results of `thread_id()` on the last axis.
         self.is_elementwise = False  # the code is for one element of a tile
         self.log: ir.Parameter | None = None
-        self.scratch: set[ir.Value] = set()  # shared memory that tile operations take in turn
+        # The shared memory that tile operations take in turn, and whether each use is for staged tiles.
+        self.scratch: dict[ir.Value, bool] = {}
+        self.arguments: dict[ir.Value, View] = {}  # each array argument, by its pointer
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
@@ -122,6 +124,7 @@ class Context(Builder):
         # The place of each read of one, the number of stores so far, and the loops round it.
         self.loaded_view_reads: list[tuple[Location, int, tuple[Join, ...]]] = []
         self.effects = 0  # how many operations so far could change what a load gives
+        self.global_effects = 0  # how many of those could change an argument, or show another block's change
         self.pointers: dict[
             ir.Value, Sequence[ir.Value]
         ] = {}  # the operands of each, or none for new storage
@@ -137,6 +140,9 @@ class Context(Builder):
         elif code in _EFFECTS:
             self.effects += 1
             self.stores += args[: code in WRITES]
+            self.global_effects += code is Opcode.FENCE or (
+                code not in COLLECTIVES and args[0].type is Pointer.GLOBAL
+            )
         if self.alignment.known and results:
             self.alignment.note(code, args, results[0])
         return results
@@ -201,6 +207,10 @@ class Context(Builder):
 
     def loops(self) -> tuple[Join, ...]:
         return tuple(join for join in self.joins if isinstance(join.node, ir.Loop | ir.For))
+
+    def epoch(self) -> object:
+        """A key that is equal at two points of a thread's code only if no argument changes between them."""
+        return self.global_effects, self.loops()
 
     def forget(self, frame: CallFrame) -> None:
         for name in frame.local_names:

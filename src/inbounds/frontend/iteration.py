@@ -266,8 +266,8 @@ def each(cx: Context, over: Any, statement: ast.stmt, visit: Visit, subject: str
         forwards = [over.start, over.stop, over.step], python_int
         bounds, item_at = _reversed(cx, over) if over.backwards else forwards
     elif isinstance(over, Pipeline):
-        ring = pipelines.PipelineRing(cx, over)
-        bounds, item_at = [int64(0), ring.trip_count, int64(1)], ring.begin
+        count, item_at = pipelines.count_and_items(cx, over)
+        bounds = [int64(0), count, int64(1)]
     else:
         items = over if isinstance(over, Indexed) else indexed(cx, over, subject)
         if items.most is not None:

@@ -186,7 +186,7 @@ def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
         variables.update({(made, name): part for name, part in zip(like.struct.fields, parts, strict=True)})
         return made
     if isinstance(like, TileGrid):
-        return replace(like, view=parts[0])
+        return replace(like, view=parts[0], array=None)
     if isinstance(like, Pipeline):
         return replace(like, sequences=tuple(parts))
     first, *rest = (part.value for part in parts)

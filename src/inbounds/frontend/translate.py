@@ -155,7 +155,10 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
                 memory.int64(n) if (n := short_extents.get(at)) else word for at, word in enumerate(words)
             ]
             view = memory.argument_view(spec, pointer, known)
-            return view if spec.aligned_axis is None else _aligned(cx, view, spec.aligned_axis)
+            cx.arguments[pointer] = (
+                view if spec.aligned_axis is None else _aligned(cx, view, spec.aligned_axis)
+            )
+            return cx.arguments[pointer]
         case GroupSpec(kind=Struct() as struct):
             instance = StructInstance(struct)
             for member, item in zip(struct.fields, spec.items, strict=True):

@@ -196,7 +196,10 @@ class Jump(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Scope(Node):
-    """Runs its body once. It is the target of a `break`, or of a `return` from an inlined function."""
+    """Runs its body once. It is the target of a `break`, or of a `return` from an inlined function.
+
+    Its arguments, if it has any, mean what `staging.py` says.
+    """
 
     body: Region = field(default_factory=list)
 
@@ -314,6 +317,13 @@ def walk(region: Region) -> Iterator[Node]:
                 break
         else:
             stack.pop()
+
+
+def may_leave(node: Node) -> bool:
+    """Whether a thread that starts a node may not reach the next, because of a jump or a check."""
+    inside = list(walk([node]))
+    targets = {each.target for each in inside if isinstance(each, Jump)}
+    return not targets.issubset(inside) or any(isinstance(each, Check | RangeCheck) for each in inside)
 
 
 def receivers(construct: Construct) -> list[Value]:

@@ -87,6 +87,9 @@ class Opcode(enum.Enum):
     # A marker for the uniformity analysis, which emits no code: all threads of the block must reach it
     # together, and with equal operands.
     REQUIRE_UNIFORM = enum.auto()
+    # (pointer, constant offset in bytes, details...) -> their sum, the address of a tile that is about to be
+    # filled. Attribute: a `staging.Fetch`, `staging.Spill` or `staging.Deposit`.
+    STAGE = enum.auto()
     # (shared pointer, global pointer, bool): starts copying 16 aligned bytes, or zeros if the bool is false.
     COPY = enum.auto()
     COMMIT_COPIES = enum.auto()  # Closes a group: the thread's copies since its previous commit.
@@ -97,6 +100,8 @@ class Opcode(enum.Enum):
     # Gives the thread's elements of the product, plus the sums. The device chooses the order of the
     # additions.
     MATMUL = enum.auto()
+    # An instruction of one target, which only its own passes make. The attribute says which.
+    NATIVE = enum.auto()
 
     # Threads are numbered with axis 0 fastest, and a warp is 32 consecutive ones.
     BARRIER = enum.auto()

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from inbounds.ir.types import Scalar
+from inbounds.ir.types import Scalar, f32, i32
 
 Shape = tuple[int, ...]
 Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
@@ -19,11 +19,6 @@ Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
 LANE_BITS = 5
 VECTOR_BYTES = 16  # The widest access to memory.
 OPERAND_ALIGNMENT = 1024  # A matrix in shared memory is aligned to this, and its size is a multiple of it.
-KEEPS_PREVIOUS_STAGE = "keeps previous stage"
-"""The attribute of a BARRIER that starts a pipeline's iteration.
-
-It says that what the previous iteration read is not overwritten before the next iteration's barrier.
-"""
 PACK_HALVES = "pack halves"
 """The attribute of a BYTE_PERMUTE that joins the low halves of two words."""
 
@@ -152,6 +147,11 @@ class MatmulSpec(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.result.shape[0]} x {self.inner} x {self.result.shape[1]} {self.a.matrix.type}"
+
+    @property
+    def sum_type(self) -> Scalar:
+        """The type of the sums on tensor cores."""
+        return i32 if self.a.matrix.type.is_integer else f32
 
     @property
     def rows(self) -> list[int]:

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.attention_tiles import (
     LOG2_E,
-    STAGES,
     describe_problem,
     masked,
     sequences,
@@ -15,6 +16,9 @@ from inbounds.kernels.attention_tiles import (
 )
 from inbounds.kernels.precision import Precision, float_type
 from inbounds.kernels.tiling import require_shape
+
+_LEAST_FACTOR, _EXACT_SHIFT = 1e-30, 2.0**24
+_TALL = 256, 64
 
 
 def attention(
@@ -46,8 +50,12 @@ def attention(
     float_type(out=out, logsumexp=logsumexp)
     if not math.prod(problem.shape):
         return
-    rows, step = problem.tile(held=1, on_hopper=(128, 128))
-    inputs = q, k, v, problem.group, LOG2_E * problem.scale, bool(causal), step, precision
+    # With narrow heads the softmax takes longer than the products, and more warps hide it better.
+    is_tall = problem.width <= 64 and not causal and query_offsets is None and problem.fills(_TALL[0])
+    rows, step = problem.tile(held=1, on_hopper=_TALL if is_tall else (128, 128))
+    # The kernel takes maxima before it scales the scores, so its factor is positive.
+    factor = max(LOG2_E * abs(problem.scale), _LEAST_FACTOR)
+    inputs = q, k, v, problem.group, factor, problem.scale < 0, bool(causal), step, precision
     if query_offsets is None:
         statistics = None if logsumexp is None else ib.partition(logsumexp, (rows,))
         _attention.tiled(2 * rows)(problem.partition(out, rows), statistics, *inputs)
@@ -60,7 +68,14 @@ def attention(
 
 @ib.function
 def _attend(
-    queries: Any, k: ib.Array, v: ib.Array, diagonal: Any, factor: float, step: ib.Const, precision: ib.Const
+    queries: Any,
+    k: ib.Array,
+    v: ib.Array,
+    diagonal: Any,
+    factor: float,
+    is_negated: ib.Const,
+    step: ib.Const,
+    precision: ib.Const,
 ) -> tuple[Any, Any]:
     """Returns the results and the log-sum-exps of a tile of queries.
 
@@ -69,16 +84,20 @@ def _attend(
     rows, first = queries.shape[0], ib.i32(0)
     total, row_sum = ib.tile.zeros(queries.shape, ib.f32), ib.tile.zeros((rows, 1), ib.f32)
     row_max = ib.tile.full((rows, 1), ib.f32.min, ib.f32)  # It is finite, so a row of no keys makes no NaN.
-    for key, value in ib.tile.pipeline(*visible_tiles(k, v, queries.shape, step, diagonal), stages=STAGES):
-        scores = ib.matmul(queries, key.T, precision=precision) * factor
-        scores = masked(scores, first, len(k), diagonal, -math.inf)
+    coarse = ib.f32(math.exp2(np.floor(math.log2(factor))))
+    for key, value in ib.tile.pipeline(*visible_tiles(k, v, queries.shape, step, diagonal)):
+        scores = ib.matmul(queries, key.T, precision=precision)
+        scores = masked(-scores if is_negated else scores, first, len(k), diagonal, -math.inf)
         new_max = max(row_max, scores.max(axis=1, keepdims=True))
-        powers: Any = math.exp2(scores - new_max)
-        rescale = math.exp2(row_max - new_max)
+        # The rounding of a huge shift would overflow the powers, so its factor is cut to a power of two.
+        # That is less than the rounding of scores so large.
+        slope = ib.tile.where(abs(new_max * factor) < _EXACT_SHIFT, ib.f32(factor), coarse)
+        powers: Any = math.exp2(ib.fma(scores, slope, -max(new_max * slope, ib.f32.min)))
+        rescale = math.exp2((row_max - new_max) * factor)
         row_sum = row_sum * rescale + powers.sum(axis=1, keepdims=True)
         total = ib.matmul(v.dtype(powers), value, total * rescale, precision)
         row_max, first = new_max, first + step
-    logsumexp: Any = (row_max + math.log2(row_sum)) / LOG2_E
+    logsumexp: Any = (ib.tile.where(row_sum == 0, 0.0, row_max * factor) + math.log2(row_sum)) / LOG2_E
     return total * ib.tile.where(row_sum == 0, 0.0, 1 / row_sum), logsumexp.ravel()
 
 
@@ -91,6 +110,7 @@ def _attention(
     v: ib.Array,
     group: int,
     factor: float,
+    is_negated: ib.Const,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -100,7 +120,7 @@ def _attention(
     queries = ib.tiles(q, out.tile_shape)[batch, head, i, 0].shared()
     diagonal = i * out.tile_shape[0] if causal else None
     keys, values = k[batch, head // group], v[batch, head // group]
-    results, statistics = _attend(queries, keys, values, diagonal, factor, step, precision)
+    results, statistics = _attend(queries, keys, values, diagonal, factor, is_negated, step, precision)
     out.store(results)
     if logsumexp is not None:
         logsumexp.store(statistics)
@@ -116,6 +136,7 @@ def _packed_attention(
     v: ib.Array,
     group: int,
     factor: float,
+    is_negated: ib.Const,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -136,7 +157,9 @@ def _packed_attention(
                 of_keys.rows(v[:, head // group], sequence),
             )
             diagonal = len(keys) - (of_queries.end(sequence) - start) if causal else None
-            results, statistics = _attend(queries, keys, values, diagonal, factor, step, precision)
+            results, statistics = _attend(
+                queries, keys, values, diagonal, factor, is_negated, step, precision
+            )
             ib.tiles(out[start - top : end - top, 0], (rows, width))[0, 0] = results
             if logsumexp is not None:
                 ib.tiles(logsumexp[head, start:end], rows)[0] = statistics

@@ -1,7 +1,8 @@
 """The gradients of attention. Each element is summed by one block, so every run gives the same bits.
 
 With `p` the softmax of the scores, their gradient is `p * (dout @ v.T - delta)`, where `delta` is the sum of
-`dout * out` along each row. One kernel finds `delta`, one `dk` and `dv`, and one `dq`.
+`dout * out` along each row. One kernel finds `delta` and `shift`, which is the log-sum-exp to base 2,
+one `dk` and `dv`, and one `dq`.
 """
 
 import math
@@ -11,7 +12,6 @@ import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.attention_tiles import (
     LOG2_E,
-    STAGES,
     describe_problem,
     masked,
     sequences,
@@ -21,7 +21,7 @@ from inbounds.kernels.precision import Precision, float_type, require_factors, r
 from inbounds.kernels.tiling import require_shape
 from inbounds.kernels.workspace import Workspace
 
-_DELTA_ROWS = 32
+_STATISTICS_ROWS, _ALIGNED = 32, 4  # Rows of 16 bytes can be copied in bulk.
 
 
 def attention_backward(
@@ -58,12 +58,15 @@ def attention_backward(
         inputs |= {"query_offsets": query_offsets, "key_offsets": key_offsets}
     require_disjoint({"dq": dq, "dk": dk, "dv": dv}, inputs)
 
-    delta = (workspace or Workspace()).empty("delta", problem.statistics_shape, "f4", problem.device)
+    *heads, length = problem.statistics_shape
+    shape, workspace = (*heads, length + -length % _ALIGNED), workspace or Workspace()
+    statistics = [workspace.empty(name, shape, "f4", problem.device) for name in ("shift", "delta")]
     rows, step = problem.tile(held=2, on_hopper=(128, 64))
-    arrays = (q, dout, logsumexp, delta), k, v, *([offsets] if is_packed else [])
+    arrays = (q, dout, *statistics), k, v, *([offsets] if is_packed else [])
     args = *arrays, problem.group, problem.scale, bool(causal), step, precision
     if math.prod(problem.shape):
-        _delta.tiled(128)(ib.partition(delta, (_DELTA_ROWS,)), dout, out, problem.width)
+        partitions = tuple(ib.partition(each, (_STATISTICS_ROWS,)) for each in statistics)
+        _statistics.tiled(128)(*partitions, logsumexp, dout, out, problem.width)
         (_packed_dq if is_packed else _dq).tiled(2 * rows)(problem.partition(dq, rows), *args)
     if math.prod(problem.key_shape):
         partitions = problem.partition(dk, rows), problem.partition(dv, rows)
@@ -71,17 +74,20 @@ def attention_backward(
 
 
 @ib.kernel(strict=True)
-def _delta(delta: Any, dout: ib.Array, out: ib.Array, width: ib.Const) -> None:
+def _statistics(
+    shift: Any, delta: Any, logsumexp: ib.Array, dout: ib.Array, out: ib.Array, width: ib.Const
+) -> None:
     (*head, i), shape = delta.index, (*delta.tile_shape, width)
     slopes, results = (
         ib.tiles(each[*head] if each.ndim == 4 else each[:, head[0]], shape)[i, 0] for each in (dout, out)
     )
     delta.store((ib.f32(slopes) * ib.f32(results)).sum(axis=1))
+    shift.store(ib.f32(ib.tiles(logsumexp[*head], shift.tile_shape)[i]) * LOG2_E)
 
 
 @ib.function
 def _batched_queries(arrays: tuple[Any, ...], batch: int, head: int) -> Any:
-    """Returns one head's rows of `q`, `dout`, `logsumexp` and `delta`."""
+    """Returns one head's rows of `q`, `dout`, `shift` and `delta`."""
     return tuple(each[batch, head] for each in arrays)
 
 
@@ -103,12 +109,11 @@ def _query_gradient(
     precision: ib.Const,
 ) -> Any:
     """Returns the gradient of tile `i` of one head's queries."""
-    q, dout, logsumexp, delta = own
+    q, dout, shift, delta = own
     queries, slopes = ib.tiles(q, shape)[i, 0].shared(), ib.tiles(dout, shape)[i, 0].shared()
-    shifts = ib.f32(ib.tiles(logsumexp, shape[0])[i])[:, None] * LOG2_E
-    deltas = ib.tiles(delta, shape[0])[i][:, None]
+    shifts, deltas = (ib.tiles(each, shape[0])[i].shared()[:, None] for each in (shift, delta))
     total, first = ib.tile.zeros(shape, ib.f32), ib.i32(0)
-    for key, value in ib.tile.pipeline(*visible_tiles(k, v, shape, step, diagonal), stages=STAGES):
+    for key, value in ib.tile.pipeline(*visible_tiles(k, v, shape, step, diagonal)):
         scores = ib.matmul(queries, key.T, precision=precision)
         dshares = ib.matmul(slopes, value.T, precision=precision)
         shares = masked(math.exp2(scores * (scale * LOG2_E) - shifts), first, len(k), diagonal, 0.0)
@@ -134,24 +139,25 @@ def _add_key_gradients(
     `diagonal` is the first query that sees the first key, or None. The scores are transposed, with a row for
     each key. Queries past the end need no mask, because their `dout` and `delta` are zeros.
     """
-    (q, dout, logsumexp, delta), (rows, width) = own, keys.shape
-    queries, slopes = ib.tiles(q, (step, width))[:, 0], ib.tiles(dout, (step, width))[:, 0]
-    shifts, deltas = ib.tiles(logsumexp, step), ib.tiles(delta, step)
-    end = min(len(queries), len(slopes), len(shifts), len(deltas))
-    start = 0 if diagonal is None else min(max(diagonal // step, 0), end)
-    if start >= end:
-        return dkeys, dvalues
-    following = start
-    for query, slope in ib.tile.pipeline(queries[start:end], slopes[start:end], stages=STAGES):
-        n, following = max(min(following, end - 1), 0), following + 1  # The clamp proves the index.
+    (q, dout, shift, delta), (rows, width) = own, keys.shape
+    grids = (
+        *(ib.tiles(each, (step, width))[:, 0] for each in (q, dout)),
+        ib.tiles(shift, step),
+        ib.tiles(delta, step),
+    )
+    end = min(len(each) for each in grids)
+    n = start = 0 if diagonal is None else min(max(diagonal // step, 0), end)
+    for query, slope, shifts, deltas in ib.tile.pipeline(*(each[start:end] for each in grids)):
         scores = ib.matmul(keys, query.T, precision=precision)
         dshares = ib.matmul(values, slope.T, precision=precision)
-        shares: Any = math.exp2(scores * (scale * LOG2_E) - ib.f32(shifts[n]) * LOG2_E)
+        shares: Any = math.exp2(scores * (scale * LOG2_E) - shifts)
         if diagonal is not None and n * step < diagonal + rows - 1:
             first_seeing = ib.i32(diagonal - n * step) + ib.tile.arange(rows)[:, None]
             shares = ib.tile.where(ib.tile.arange(step) >= first_seeing, shares, 0.0)
+        dscores = q.dtype(shares * (dshares - deltas))
         dvalues = ib.matmul(q.dtype(shares), slope, dvalues, precision)
-        dkeys = ib.matmul(q.dtype(shares * (dshares - deltas[n])), query, dkeys, precision)
+        dkeys = ib.matmul(dscores, query, dkeys, precision)
+        n += 1
     return dkeys, dvalues
 
 

@@ -14,9 +14,9 @@ from inbounds.kernels.segments import Segments, verify_offsets
 from inbounds.kernels.tiling import next_power_of_2, require_shape, shape_of
 
 LOG2_E = math.log2(math.e)
-STAGES = 2
 
 _MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
+_WAVES = 3
 _SMALL_TILES = (64, 32), (64, 16), (32, 16), (16, 16)
 _F32_TILES = (16, 8), (16, 4)  # Wide heads of f32 need these where a block has under 64 KiB.
 
@@ -51,11 +51,18 @@ class Problem(NamedTuple):
             return on_hopper
 
         def fits(rows: int, step: int) -> bool:
-            stepped = 2 * STAGES + (not is_narrow)  # A factor of tf32 is copied, to be transposed.
+            stepped = 4 + (not is_narrow)  # Two stages of two tiles, and a copy to transpose one of tf32.
             return ((held * rows + stepped * step) * self.width + rows * step) * self.itemsize <= limit
 
         tiles = _SMALL_TILES if is_narrow else _SMALL_TILES[1:] + _F32_TILES
         return next((each for each in tiles if fits(*each)), tiles[-1])
+
+    def fills(self, rows: int) -> bool:
+        """Returns whether the queries make several whole tiles of so many rows for each multiprocessor."""
+        return (
+            math.prod(self.shape[:2]) * (self.shape[2] // rows)
+            >= _WAVES * limits(self.device).multiprocessors
+        )
 
     def partition(self, array: ib.Array, rows: int) -> Any:
         """Gives each block some rows of one head."""

@@ -7,6 +7,8 @@ import functools
 
 import inbounds as ib
 
+HOPPER = 9, 0  # a compute capability
+
 CPU = ib.DeviceInfo(
     "cpu",
     "any processor",
@@ -43,4 +45,4 @@ def blocks_in_wave(device: str, threads: int) -> int:
 
 def is_hopper(device: str) -> bool:
     """Returns whether a GPU is a Hopper, whose blocks have the shared memory for more and larger tiles."""
-    return limits(device).compute_capability == (9, 0)
+    return limits(device).compute_capability == HOPPER

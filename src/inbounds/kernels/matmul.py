@@ -7,6 +7,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.hardware import limits
 from inbounds.kernels.matmul_plan import count_parts, plan_for
 from inbounds.kernels.precision import Precision, float_type, product_type, require_precision
 from inbounds.kernels.segments import Segments, verify_offsets
@@ -28,7 +29,8 @@ def matmul(
     """Computes `out = (a @ b) * a_scale * b_scale`. Axes before the last two are batch axes, and broadcast.
 
     Floats are summed in f32, or in f64 if they are, and 8-bit integers in i32. With `precision="tf32"`,
-    factors of f32 are cut to 11 significant bits, for the tensor cores.
+    factors of f32 are cut to 11 significant bits, for the tensor cores. `"fast"` also leaves the sums of
+    8-bit floats to the tensor cores, which keep fewer digits.
 
     A scale is a number, or an array that broadcasts to (..., rows, 1) for `a` and (..., 1, columns) for `b`.
     With a `workspace`, a long inner axis is split among blocks if the result is too small to fill the device.
@@ -43,9 +45,9 @@ def matmul(
     dtype = product_type(out, a, b, inner, is_scaled)
     if not (matrices := math.prod(batch)) * rows * columns:
         return
-    plan = plan_for(left, right, matrices, rows, precision)
+    plan = plan_for(limits(left.device), left, right, matrices, rows, precision)
     launch = _matmul.tiled(plan.threads)
-    options = plan.depth, plan.stages, plan.transposed, precision, dtype
+    options = plan.depth, precision, dtype
     parts = count_parts(plan, left.device, rows, inner, columns) if workspace and not batch else 1
     if workspace is None or parts == 1:
         launch(ib.partition(out, plan.tile), a, b, scales, None, *options)
@@ -82,8 +84,9 @@ def grouped_matmul(
     scales = _scale("a_scale", a_scale, (rows, 1)), _scale("b_scale", b_scale, (groups, 1, columns))
     dtype = product_type(out, a, b, inner, a_scale is not None or b_scale is not None)
     verify_offsets("offsets", offsets, rows, has_start=False)
-    plan = plan_for(ib.array_info(a), ib.array_info(b), groups, -(-rows // max(groups, 1)), precision)
-    options = plan.depth, plan.stages, plan.transposed, precision, dtype
+    left, right = ib.array_info(a), ib.array_info(b)
+    plan = plan_for(limits(left.device), left, right, groups, -(-rows // max(groups, 1)), precision)
+    options = plan.depth, precision, dtype
     _grouped_matmul.tiled(plan.threads)(ib.partition(out, plan.tile), a, b, offsets, scales, *options)
 
 
@@ -143,27 +146,15 @@ def _times(total: Any, scale: Any, kind: ib.Const, batch: tuple[Any, ...], axis:
 
 
 @ib.function
-def _steps(matrix: ib.Array, index: int, size: ib.Const, depth: ib.Const, is_turned: ib.Const) -> Any:
-    """Returns the tiles along a row of a matrix. If it `is_turned`, they are those of its transpose."""
-    return (
-        ib.tiles(matrix.T, (depth, size))[:, index]
-        if is_turned
-        else ib.tiles(matrix, (size, depth))[index, :]
-    )
-
-
-@ib.function
 def _part(tiles: Any, index: int, count: int) -> Any:
     end = min(max((index + 1) * count, 0), len(tiles))
     return tiles[min(max(index * count, 0), end) : end]
 
 
 @ib.function
-def _product(
-    total: Any, left: Any, right: Any, stages: ib.Const, transposed: ib.Const, precision: ib.Const
-) -> Any:
-    for x, y in ib.tile.pipeline(left, right, stages=stages):
-        total = ib.matmul(x.T if transposed[0] else x, y.T if transposed[1] else y, total, precision)
+def _product(total: Any, left: Any, right: Any, precision: ib.Const) -> Any:
+    for x, y in ib.tile.pipeline(left, right):
+        total = ib.matmul(x, y, total, precision)
     return total
 
 
@@ -175,18 +166,16 @@ def _matmul(
     scales: tuple[Any, ...],
     steps: Any,
     depth: ib.Const,
-    stages: ib.Const,
-    transposed: ib.Const,
     precision: ib.Const,
     dtype: ib.Const,
 ) -> None:
     """Computes one tile. With `steps`, the first axis of `out` is for parts of the inner axis, of so many."""
     (rows, columns), (*batch, i, j) = out.tile_shape, out.index
-    left = _steps(_matrix(a, batch), i, rows, depth, transposed[0])
-    right = _steps(_matrix(b, batch).T, j, columns, depth, not transposed[1])
+    left = ib.tiles(_matrix(a, batch), (rows, depth))[i, :]
+    right = ib.tiles(_matrix(b, batch), (depth, columns))[:, j]
     if steps is not None:
         left, right = _part(left, batch[0], steps), _part(right, batch[0], steps)
-    total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, stages, transposed, precision)
+    total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, precision)
     out.store(_scaled(total, scales, batch, i * rows, j))
 
 
@@ -206,8 +195,6 @@ def _grouped_matmul(
     offsets: ib.Array,
     scales: tuple[Any, ...],
     depth: ib.Const,
-    stages: ib.Const,
-    transposed: ib.Const,
     precision: ib.Const,
     dtype: ib.Const,
 ) -> None:
@@ -220,9 +207,9 @@ def _grouped_matmul(
     for group in range(*groups.overlapping(top, bottom)):
         start, end = groups.clipped(group, top, bottom)
         if start < end:
-            left = _steps(a[start:], 0, rows, depth, transposed[0])
-            right = _steps(b[group].T, j, columns, depth, not transposed[1])
-            total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, stages, transposed, precision)
+            left = ib.tiles(a[start:], (rows, depth))[0, :]
+            right = ib.tiles(b[group], (depth, columns))[:, j]
+            total = _product(ib.tile.zeros(out.tile_shape, dtype), left, right, precision)
             ib.tiles(out[start - top : end - top], out.tile_shape)[0, 0] = _scaled(
                 total, scales, (group,), start, j
             )

@@ -1,16 +1,19 @@
 """The choice of tiles for a matrix product, from its shape and the device."""
 
+import functools
 from typing import NamedTuple
 
 import inbounds as ib
-from inbounds.kernels.hardware import is_hopper, limits
+from inbounds.kernels.hardware import HOPPER, limits
 from inbounds.kernels.precision import Precision
+from inbounds.kernels.tiling import next_power_of_2
 
 _STEP_BYTES = 128
-_ROOM = 64 << 10  # Every plan fits this much shared memory. A device with less takes shorter steps.
-_EXACT_DEPTH = 16  # Without tensor cores, three stages of this depth take 48 KiB at most.
+_EXACT_DEPTH = 16
 _MIN_OCCUPANCY = 0.75  # Large tiles are used only if they occupy more than this part of the multiprocessors.
-_THIN_ROWS, _LONG_INNER = 16, 1024
+_THIN_ROWS, _LONG_INNER = 32, 1024
+_HOPPER_TILES = {(128, 256): 1.0, (128, 128): 0.56, (64, 128): 0.36, (64, 64): 0.24, (64, 32): 0.18}
+"""The time that a multiprocessor takes for a tile of each shape, beside the largest."""
 _MIN_STEPS = 8  # Each part of a split inner axis has at least this many.
 
 
@@ -20,40 +23,34 @@ class Plan(NamedTuple):
     tile: tuple[int, int]
     threads: int
     depth: int
-    stages: int
-    transposed: tuple[bool, bool]
-    """Whether each factor has contiguous columns, and so is read as its transpose."""
 
 
-def plan_for(a: ib.ArrayInfo, b: ib.ArrayInfo, matrices: int, rows: int, precision: Precision) -> Plan:
+@functools.lru_cache(maxsize=1024)
+def plan_for(
+    device: ib.DeviceInfo, a: ib.ArrayInfo, b: ib.ArrayInfo, matrices: int, rows: int, precision: Precision
+) -> Plan:
     """Plans `matrices` products, each of `rows` rows of `a` and a matrix of `b`."""
-    plan = _plan_with_room(a, b, matrices, rows, precision)
-    if (limit := limits(a.device).shared_memory_per_block) < _ROOM:
-        return plan._replace(depth=plan.depth // 2, stages=plan.stages if limit >= _ROOM // 2 else 2)
-    return plan
+    (inner, columns), itemsize, multiprocessors = b.shape[-2:], a.dtype.itemsize, device.multiprocessors
 
+    def count(tile: tuple[int, int]) -> int:
+        return _count_tiles(matrices, rows, columns, tile)
 
-def _plan_with_room(a: ib.ArrayInfo, b: ib.ArrayInfo, matrices: int, rows: int, precision: Precision) -> Plan:
-    device, size, (inner, columns) = a.device, a.dtype.itemsize, b.shape[-2:]
-    transposed = abs(a.strides[-2]) < abs(a.strides[-1]), abs(b.strides[-2]) < abs(b.strides[-1])
-
-    def fills(height: int, width: int) -> bool:
-        tiles = _count_tiles(matrices, rows, columns, (height, width))
-        is_wasteful = 2 * rows <= height or 2 * columns <= width
-        return not is_wasteful and tiles > _MIN_OCCUPANCY * limits(device).multiprocessors
-
-    if size == 8 or (size == 4 and precision == "ieee"):
-        side = 128 if size == 4 and fills(128, 128) else 64
-        return Plan((side, side), 2 * side, _EXACT_DEPTH, 3, transposed)
-    # Unless it has 16 bits, a factor whose inner axis is not contiguous takes shared memory to be transposed.
-    depth, stages = _STEP_BYTES // size, 4 if size == 2 or transposed == (False, True) else 3
-    if rows <= _THIN_ROWS and inner >= _LONG_INNER and not transposed[0]:
+    if itemsize == 8 or (itemsize == 4 and precision == "ieee"):
+        fills = min(rows, columns) > 64 and count((128, 128)) > _MIN_OCCUPANCY * multiprocessors
+        side = 128 if itemsize == 4 and fills else 64
+        return Plan((side, side), 2 * side, _EXACT_DEPTH)
+    depth, is_hopper = _STEP_BYTES // itemsize, device.compute_capability == HOPPER
+    if rows <= _THIN_ROWS and inner >= _LONG_INNER:
         # Reading `b` is all the work, so many narrow blocks each keep much of it in flight.
-        return Plan((_THIN_ROWS, 32), 128, 2 * depth, stages, transposed)
-    for tile in ((128, 256), (128, 128)) if is_hopper(device) else ():
-        if fills(*tile):
-            return Plan(tile, 256, depth, stages, transposed)
-    return Plan((64, 64), 128, depth, 3, transposed)
+        return Plan((max(next_power_of_2(rows), 16), 32), 128, depth * (4 if is_hopper else 2))
+    if not is_hopper:
+        return Plan((64, 64), 128, depth)
+    tile = min(_HOPPER_TILES, key=lambda each: -(-count(each) // multiprocessors) * _HOPPER_TILES[each])
+    # Long steps spare a narrow tile some waits, and 8-bit floats some additions to their sums.
+    # A factor of those that had to be transposed would leave no room for them.
+    is_promoted = a.dtype in (ib.f8e4m3.dtype, ib.f8e5m2.dtype) and precision != "fast"
+    is_long = tile[1] <= 64 or (is_promoted and a.strides[-1] == b.strides[-2] == 1)
+    return Plan(tile, 2 * tile[0], depth * (2 if is_long and inner >= _LONG_INNER else 1))
 
 
 def count_parts(plan: Plan, device: str, rows: int, inner: int, columns: int) -> int:

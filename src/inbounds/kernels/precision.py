@@ -6,7 +6,7 @@ import numpy as np
 
 import inbounds as ib
 
-Precision = Literal["ieee", "tf32"]
+Precision = Literal["ieee", "tf32", "fast"]
 
 _FP8 = {ib.f8e4m3.dtype, ib.f8e5m2.dtype}
 _GREATEST_PRODUCTS: dict[np.dtype[Any], int] = {np.dtype("i1"): 128**2, np.dtype("u1"): 255**2}
@@ -102,5 +102,5 @@ def product_type(out: Any, a: Any, b: Any, inner: int, is_scaled: bool) -> Any:
 
 
 def require_precision(precision: Precision) -> None:
-    if precision not in ("ieee", "tf32"):
-        raise ValueError(f'`precision` must be "ieee" or "tf32", not {precision!r}')
+    if precision not in ("ieee", "tf32", "fast"):
+        raise ValueError(f'`precision` must be "ieee", "tf32" or "fast", not {precision!r}')

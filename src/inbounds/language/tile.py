@@ -20,9 +20,10 @@ def tiles(array: Any, shape: Any, padding: Any = 0) -> Grid:
 
 @intrinsic
 def matmul(a: Any, b: Any, accumulator: Any = None, precision: str = "ieee") -> Tile:
-    """`a @ b + accumulator`, in f64 for factors of f64, and in f32 for those of f16, bf16 or f32.
+    """`a @ b + accumulator`, in f64 for factors of f64, in i32 for those of i8 or u8, and otherwise in f32.
 
     With `precision="tf32"`, factors of f32 are cut to 11 significant bits, for the tensor cores.
+    `"fast"` also lets them add a product of 8-bit floats to the accumulator, of which they keep fewer digits.
     """
 
 
@@ -66,7 +67,7 @@ def map(function: Any, *operands: Any) -> Any:
 
 
 @intrinsic
-def pipeline(*sequences: Any, stages: int = 3) -> Any:
+def pipeline(*sequences: Any, stages: int | None = None) -> Any:
     """Like `zip` of rows or columns of tiles, for a loop: they are copied to shared memory ahead of use."""
 
 

@@ -259,6 +259,7 @@ def test_a_new_driver_or_a_refused_cubin_only_assembles_again(load, phases, fold
     def run():
         assert gather(load(GATHER), device="cuda").all()
 
+    monkeypatch.setattr(modules, "_SHORT_PTX", 0)
     assert "assemble" in phases(run)
     (cubin,) = folder.glob("*.cubin")
     store.save(cubin.name, store.CacheEntry(None, b"not a cubin" + bytes(4096)))

@@ -9,19 +9,23 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from inbounds.checks.access import padded
+from inbounds.checks.host_values import HostValues
 from inbounds.checks.options import CompileOptions, TargetTraits
-from inbounds.codegen.cuda import faults
+from inbounds.codegen.cuda import faults, tile_passes
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.atomics import CudaAtomics
+from inbounds.codegen.cuda.bulk_copies import BulkCopies, barrier_bytes
 from inbounds.codegen.cuda.debug_info import LineTable
-from inbounds.codegen.cuda.nvvm import GLOBAL, SHARED
+from inbounds.codegen.cuda.nvvm import GLOBAL, HOPPER, SHARED
+from inbounds.codegen.cuda.producer_launch import TENSOR_MAP_BYTES, ProducerLaunch, TensorMap
+from inbounds.codegen.cuda.warp_specialisation import Roles
 from inbounds.codegen.writer import Operand
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tiles import OPERAND_ALIGNMENT
 from inbounds.ir.types import NARROW_FLOATS, Pointer, f64, u32
 
-TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True)
+TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True, stages_tiles=True)
 STATIC_SHARED_LIMIT = 48 << 10
 # A multiprocessor's registers. They are in four parts, and each part allocates a multiple of 8 registers to
 # each thread of its warps.
@@ -37,6 +41,7 @@ class CudaSource(NamedTuple):
     indices_per_block: int  # under `forall`, whose blocks have FORALL_BLOCK threads
     host_floats: list[tuple[str, str]]
     """The `struct` format and the host expression of each float that the launcher computes."""
+    producer: ProducerLaunch | None
 
 
 def lower(
@@ -47,12 +52,30 @@ def lower(
     has_ptx_81: bool = True,
 ) -> CudaSource:
     """Lowers a placed program for a compute capability, such as 90 for 9.0."""
-    kernel = _CudaKernel(program, unshared, capability, options, has_ptx_81)
+    program, roles = tile_passes.run(program, unshared, capability, options)
+    kernel = _CudaKernel(program, unshared, capability, options, has_ptx_81, roles)
     floats = [
         ("d" if value.type is f64 else "f4x", text) for value, text in kernel.host_floats.passed.items()
     ]
     indices = kernel.items_per_thread * ir.FORALL_BLOCK
-    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats)
+    producer = roles and _producer_launch(roles, kernel.host_floats)
+    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats, producer)
+
+
+def _producer_launch(roles: Roles, host: HostValues) -> ProducerLaunch:
+    maps = [
+        TensorMap(
+            ring.matrix.type.itemsize,
+            *ring.box,
+            ring.source.is_clipped,
+            [
+                str(host.text(each))
+                for each in (ring.source.array, *ring.source.extents, *ring.source.strides[1:])
+            ],
+        )
+        for ring in roles.buffers
+    ]
+    return ProducerLaunch(roles.threads, roles.cluster, roles.is_persistent, maps)
 
 
 class _CudaKernel(CudaAtomics):
@@ -70,16 +93,22 @@ class _CudaKernel(CudaAtomics):
         capability: int,
         options: CompileOptions,
         has_ptx_81: bool,
+        roles: Roles | None,
     ) -> None:
         name = "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII)
         super().__init__(program, unshared, name, options)
-        f, self.capability, self.has_ptx_81 = self.f, capability, has_ptx_81
+        f, self.capability, self.has_ptx_81, self.roles = self.f, capability, has_ptx_81, roles
         self.arithmetic = CudaArithmetic(f, program.fast_math, capability)
         self.lines = LineTable(self.module, name, program.body.where) if options.lineinfo else None
         self.locate(program.body)
         self.receive_parameters()
+        if roles:
+            nbytes = len(roles.buffers) * TENSOR_MAP_BYTES
+            self.tensor_maps = f.parameter("ptr", f'byval([{nbytes} x i8]) align 64 "nvvm.grid_constant"')
         self.fault_state, self.launch = f.parameter(GLOBAL), f.parameter("i64")
         self.plan_shared_memory()
+        if capability == HOPPER and program.ops({Opcode.MATMUL}):
+            self.find_warpgroup()
         if self.write_body():
             self.drain()
             f.do("ret void")
@@ -89,7 +118,11 @@ class _CudaKernel(CudaAtomics):
         """The function's attributes: the block's shape, the register limit and the debug information."""
         geometry, registers = self.program.geometry, self.coarsening.max_registers
         block = geometry.block if isinstance(geometry, ir.Grid) else (ir.FORALL_BLOCK,)
+        if self.roles:
+            block, registers = (self.roles.threads, 1, 1), self.roles.registers
         text = f'convergent "nvvm.reqntid"="{",".join(map(str, block))}"'
+        if self.roles and self.roles.cluster > 1:
+            text += f' "nvvm.cluster_dim"="{self.roles.cluster},1,1"'
         # A limit above what the block's size leaves would replace it, and the launch would be refused.
         warps = 4 * -(-math.prod(block) // (4 * WARP_SIZE))
         if registers and registers <= _REGISTER_FILE // (warps * WARP_SIZE) // 8 * 8:
@@ -105,7 +138,9 @@ class _CudaKernel(CudaAtomics):
         program = self.program
         arrays, broadcasts = program.ops({Opcode.SHARED}), bool(program.ops({Opcode.BLOCK_BROADCAST}))
         needed = sum(padded(op.attribute) for op in arrays) + 16 * broadcasts
-        self.is_dynamic, self.dynamic_bytes = needed > STATIC_SHARED_LIMIT, 0
+        self.is_dynamic, self.dynamic_bytes = needed > STATIC_SHARED_LIMIT or bool(self.roles), 0
+        rings = self.roles.buffers if self.roles else []
+        tiles = [self.shared(ring.nbytes, OPERAND_ALIGNMENT) for ring in rings]
         # What may hold a matrix for the tensor cores comes first, where it needs no padding to be aligned.
         self.matrices = {
             op: self.shared(op.attribute, OPERAND_ALIGNMENT)
@@ -114,6 +149,9 @@ class _CudaKernel(CudaAtomics):
         }
         if broadcasts:
             self.broadcast_slot = self.shared(8)
+        if self.roles:
+            barriers = self.shared(barrier_bytes(self.roles))
+            self.bulk_copies = BulkCopies(self.f, self.roles, tiles, barriers, self.tensor_maps)
 
     def storage(self, op: ir.Op) -> Operand:
         if op.code is Opcode.SHARED:

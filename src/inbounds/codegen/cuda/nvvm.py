@@ -9,6 +9,13 @@ GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}  # for inline PTX
 VECTOR_REDUCTION = "red.relaxed.gpu.global.add.v"  # The start of the instructions that need PTX 8.1.
 
+# The most shared memory that a block may have, in KiB, where that differs from the usual.
+_SHARED_KIB, _USUAL_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}, 99
+
+
+def shared_limit(capability: int) -> int:
+    return _SHARED_KIB.get(capability, _USUAL_SHARED_KIB) << 10
+
 
 def special_register(f: FunctionBuilder, register: str, axis: int) -> Operand:
     """Reads one axis of a register such as `tid` or `ctaid`, as an i64."""

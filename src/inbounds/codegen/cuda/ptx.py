@@ -89,7 +89,7 @@ def _libdevice_functions(names: frozenset[str]) -> bytes:
 
 
 def compile_ptx(text: str, capability: int, level: int = 3) -> str:
-    machine = _machine(capability, 'asm sideeffect "wgmma' in text, 81 if VECTOR_REDUCTION in text else 0)
+    machine = _machine(capability, "wgmma.mma_async." in text, 81 if VECTOR_REDUCTION in text else 0)
     with llvm.session() as binding, llvm.parsed(text, machine) as (module, context):
         if names := frozenset(re.findall(r"@(__nv_\w+)", text)):
             library = binding.parse_bitcode(_libdevice_functions(names), context)

@@ -2,62 +2,61 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Sequence
 
 from inbounds.codegen.cuda import nvvm, tensor_cores
+from inbounds.codegen.cuda.bulk_copies import CONSUMER_BARRIER, BulkCopies
 from inbounds.codegen.cuda.collectives import CudaCollectives
+from inbounds.codegen.cuda.instructions import WARPGROUP, Step
 from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER
 from inbounds.codegen.cuda.tensor_cores import assembly
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import COLLECTIVES, Opcode
-from inbounds.ir.tiles import KEEPS_PREVIOUS_STAGE, PACK_HALVES
-
-_MAY_OVERWRITE_OPERANDS = COLLECTIVES | {Opcode.MATMUL}
-_REFILLING = {Opcode.COPY, Opcode.COMMIT_COPIES}
+from inbounds.ir.ops import Opcode
+from inbounds.ir.tiles import PACK_HALVES
 
 
 class CudaTiles(CudaCollectives):
-    """Adds tensor cores and asynchronous copies to the GPU lowering.
+    """Adds tensor cores, asynchronous copies and warp specialisation to the GPU lowering."""
 
-    On Hopper a product is asynchronous. It runs until the thread needs its result or could overwrite its
-    operands.
-    """
+    bulk_copies: BulkCopies | None = None
+    """The rings of a kernel that has a producer."""
+    has_waited = False
+    """Whether a wait has followed the latest product."""
 
-    running: ir.Op | None = None
-    chained: ir.Op | None = None  # A product that keeps running into its loop's next iteration.
-    # The copies at the start of a chained product's iteration, which are emitted once the product is running.
-    refill: Sequence[ir.Op] = ()
+    def find_warpgroup(self) -> None:
+        """Emits the number of the thread's warpgroup, in a form that the assembler knows to be uniform."""
+        own = self.f.binary("udiv", self.f.resize(self.position(Opcode.THREAD_ID, 0), "i32"), WARPGROUP)
+        self.warpgroup = self.shuffle_word("index", own, word(0, "i32"))
 
-    def region(self, region: ir.Region) -> None:
-        for node in region:
-            if node in self.refill:
-                continue
-            if self.running and _must_follow(node, self.running):
-                self.finish_product()
-            running, self.running = self.running, None
-            super().region([node])
-            self.running = self.running or running
+    def op(self, op: ir.Op) -> None:
+        if op.code is not Opcode.NATIVE:
+            return super().op(op)
+        f, (step, detail), args, results = self.f, op.attribute, self.uses(op.args), list[Operand]()
+        if step is Step.AWAIT_PRODUCTS:
+            if self.has_waited and not detail:
+                tensor_cores.end_basic_block(f, f.compare("slt", self.warpgroup, 0))
+            results, self.has_waited = tensor_cores.wgmma_wait(f, args, detail), True
+        elif step is Step.BEGIN_BLOCK:
+            assert self.bulk_copies
+            blocks = f.binary("sub", f.resize(args[0], "i64"), self.position(Opcode.BLOCK_ID, 0))
+            self.item = self.item._replace(distance=f.binary("mul", blocks, self.bulk_copies.roles.consumers))
+        else:
+            assert self.bulk_copies
+            results = self.bulk_copies.lower(step, detail, args)
+        return self.values.update(zip(op.results, results, strict=True))
 
-    def finish_product(self) -> None:
-        assert self.running
-        results, self.running = self.running.results, None
-        self.wait_for(results)
+    def barrier(self) -> None:
+        if not self.bulk_copies:
+            return super().barrier()
+        assembly(self.f, f"bar.sync {CONSUMER_BARRIER}, {self.bulk_copies.roles.consumers};")
+        return None
 
-    def wait_for(self, sums: Sequence[ir.Value]) -> None:
-        self.values.update(zip(sums, tensor_cores.wgmma_wait(self.f, self.uses(sums)), strict=True))
-
-    def counted_loop(self, node: ir.For) -> None:
-        product = _chained_product(node) if self.capability == HOPPER and not self.sites else None
-        if product is None:
-            return super().counted_loop(node)
-        self.chained = product
-        before = node.body[: node.body.index(product)]
-        self.refill = [each for each in before if isinstance(each, ir.Op) and each.code in _REFILLING]
-        super().counted_loop(node)
-        self.wait_for([node.results[node.carried.index(each)] for each in product.args[3:]])
+    def barrier_any(self, condition: Operand) -> Operand:
+        if not self.bulk_copies:
+            return super().barrier_any(condition)
+        code = f"bar.red.or.pred $0, {CONSUMER_BARRIER}, {self.bulk_copies.roles.consumers}, $1;"
+        return assembly(self.f, code, [condition], ["i1"])[0]
 
     def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
         if op.code is not Opcode.BYTE_PERMUTE or op.attribute != PACK_HALVES:
@@ -70,7 +69,9 @@ class CudaTiles(CudaCollectives):
         f, geometry = self.f, self.program.geometry
         if self.capability < AMPERE:
             return super().matmul(op, args)
-        if self.sites:  # The tensor cores need every thread, so if one has stopped, all do.
+        if (
+            self.sites and not self.bulk_copies
+        ):  # The tensor cores need every thread, so if one has stopped, all do.
             assert isinstance(geometry, ir.Grid)
             present = f.call(
                 "i32", "llvm.nvvm.barrier.cta.red.popc.aligned.all", word(0, "i32"), word(1, "i1")
@@ -78,15 +79,11 @@ class CudaTiles(CudaCollectives):
             with f.unless(f.compare("eq", present, geometry.threads)):
                 self.end_thread()
         if self.capability != HOPPER or not tensor_cores.suits_wgmma(op.attribute):
-            return tensor_cores.mma_sync(f, op.attribute, args)
-        copies = [functools.partial(self.op, each) for each in self.refill if op is self.chained]
-        sums = tensor_cores.wgmma(f, op.attribute, args, copies)
-        if self.sites:
-            return tensor_cores.wgmma_wait(f, sums)
-        if op is self.chained:
-            return tensor_cores.wgmma_wait(f, sums, unfinished=1)
-        self.running = op
-        return sums
+            return tensor_cores.mma_sync(self.arithmetic, op.attribute, args)
+        args[2], self.has_waited = f.binary("mul", self.warpgroup, WARPGROUP), False
+        sums = op.args[3 : 3 + len(op.results)]
+        starts_at_zero = all(isinstance(each, ir.Const) and not each.value for each in sums)
+        return tensor_cores.wgmma(f, op.attribute, args, starts_at_zero)
 
     def copy(self, op: ir.Op, args: list[Operand]) -> None:
         if self.capability < AMPERE:
@@ -103,6 +100,8 @@ class CudaTiles(CudaCollectives):
 
     def drain(self) -> None:
         """Waits for the thread's asynchronous copies, since no thread may end while it has some in flight."""
+        if self.bulk_copies:
+            self.bulk_copies.drain()
         if self.has_copies:
             assembly(self.f, "cp.async.wait_all;")
 
@@ -113,31 +112,3 @@ class CudaTiles(CudaCollectives):
     def end_thread(self) -> None:
         self.drain()
         nvvm.end_thread(self.f)
-
-
-def _must_follow(node: ir.Node, product: ir.Op) -> bool:
-    inside, results = list(ir.walk([node])), set(product.results)
-    return any(
-        not results.isdisjoint(each.args)
-        or (isinstance(each, ir.Op) and each.code in _MAY_OVERWRITE_OPERANDS)
-        or (isinstance(each, ir.Jump) and each.target not in inside)
-        for each in inside
-    )
-
-
-def _chained_product(loop: ir.For) -> ir.Op | None:
-    """A pipeline's one product, if each iteration makes it, and its sums go only to the next one's."""
-    inside, last = list(ir.walk(loop.body)), loop.body[-1]
-    found = [each for each in inside if isinstance(each, ir.Op) and each.code in _MAY_OVERWRITE_OPERANDS]
-    exits = [each for each in inside if isinstance(each, ir.Jump) and each.target not in inside]
-    if len(found) != 2 or any(each not in loop.body for each in found):
-        return None
-    barrier, product = found
-    if product.code is not Opcode.MATMUL or barrier.attribute != KEEPS_PREVIOUS_STAGE:
-        return None
-    if exits != [last] or exits[0].target is not loop or not tensor_cores.suits_wgmma(product.attribute):
-        return None
-    uses, sums = collections.Counter(arg for each in inside for arg in each.args), product.args[3:]
-    following = dict(zip(loop.carried, last.args, strict=True))
-    is_chain = [*map(following.get, sums)] == product.results
-    return product if is_chain and all(uses[each] == 1 for each in (*sums, *product.results)) else None

@@ -13,8 +13,8 @@ from inbounds.codegen.fast_path.cpython import (
 from inbounds.codegen.writer import FunctionBuilder, Module, Operand, literal, word
 from inbounds.ir.types import f64
 
-# The 64-bit words of the argument block of `launch`. One byte for each parameter follows them: "d", "f" or an
-# integer's format. The argument block of `replay` ends at FUNCTION, which is its graph.
+# The 64-bit words of the argument block of `launch`. One byte for each parameter follows them: "d", "f", "s"
+# for bytes, or an integer's format. The argument block of `replay` ends at FUNCTION, which is its graph.
 LAUNCH, GET_CONTEXT, PUSH_CONTEXT, POP_CONTEXT, IS_CAPTURING, CONTEXT, FUNCTION = range(7)
 THREADS, SHARED_BYTES, ARGUMENT_WORDS = 7, 10, 11
 _LEADING = 4  # arguments before the parameters: the stream, and the grid
@@ -65,8 +65,11 @@ def _launch(f: FunctionBuilder) -> None:
         value, slot = field_at(f, "ptr", args, f.binary("add", n, _LEADING)), f.offset(words, n, "i64")
         format = f.load("i8", f.offset(f.offset(argument_block, ARGUMENT_WORDS, "i64"), n))
         f.store(slot, f.offset(pointers, n, "ptr"))
-        double, single, integer, done = (f.label() for _ in range(4))
-        f.switch(format, integer, {ord("d"): double, ord("f"): single})
+        double, single, data, integer, done = (f.label() for _ in range(5))
+        f.switch(format, integer, {ord("d"): double, ord("f"): single, ord("s"): data})
+        f.begin(data)
+        f.store(f.call("ptr", "PyBytes_AsString", value), f.offset(pointers, n, "ptr"))
+        f.goto(done)
         for label in (double, single):
             f.begin(label)
             number = f.call("double", "PyFloat_AsDouble", value)

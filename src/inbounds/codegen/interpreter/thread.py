@@ -173,7 +173,7 @@ class InterpretedThread:
         self._bind(construct.results, exit.operands)
         return None
 
-    def _scope(self, scope: Scope) -> Walk:
+    def _scope(self, scope: Scope, *filled_tiles: Any) -> Walk:
         return self._once(scope, scope.body)
 
     def _if(self, branch: If, condition: int) -> Walk:

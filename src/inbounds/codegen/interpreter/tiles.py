@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from inbounds.codegen.interpreter.memory import TaggedPointer
+from inbounds.codegen.interpreter.memory import TaggedPointer, element
 from inbounds.codegen.matmul import TF32_BITS
 from inbounds.ir.nodes import Op
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import MatmulOperand, MatmulSpec
-from inbounds.ir.types import f16, f32
+from inbounds.ir.types import Scalar, f16, f32
 
 _UNIT_BYTES = 16
 
@@ -52,9 +53,19 @@ def _rows(
     bits = np.frombuffer(data, f"i{type.itemsize}")[
         (which * _UNIT_BYTES + places % _UNIT_BYTES) // type.itemsize
     ]
+    if type.is_integer:
+        return bits.view(type.dtype).astype(np.int32)
+    if type.itemsize == 1:
+        return _byte_floats(type)[bits]
     if type is f16:
         return bits.view(np.float16).astype(np.float32)
     return (bits & TF32_BITS if type is f32 else bits.astype(np.int32) << 16).view(np.float32)
+
+
+@functools.cache
+def _byte_floats(type: Scalar) -> Any:
+    assert type.format
+    return np.array([*map(type.format.decode, range(256))], np.float32)
 
 
 def _multiply(
@@ -67,14 +78,15 @@ def _multiply(
     )
     left = _rows(observer, op, product.a, a, [row + each for each in product.rows], product.inner)
     right = _rows(observer, op, product.b, b, [column + each for each in product.columns], product.inner)
-    result = np.array(sums, np.float32).reshape(len(left), len(right))
+    result = np.array(sums, product.sum_type.dtype).reshape(len(left), len(right))
     with np.errstate(all="ignore"):
         for k in range(product.inner):
             result += np.outer(left[:, k], right[:, k])
-    return list(result.reshape(-1))
+    return list(result.reshape(-1)) if product.sum_type is f32 else result.reshape(-1).tolist()
 
 
 OPERATIONS: dict[Opcode, Callable[..., Sequence[Any]]] = {
+    Opcode.STAGE: lambda observer, op, storage, offset, *details: [element(storage, offset, 1)],
     Opcode.COPY: _copy,
     Opcode.MATMUL: _multiply,
     **dict.fromkeys((Opcode.REQUIRE_UNIFORM, Opcode.COMMIT_COPIES, Opcode.AWAIT_COPIES), lambda *unused: ()),

@@ -53,6 +53,16 @@ def when(cx: Context, condition: ir.Value) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def filling(cx: Context, tiles: Sequence[ir.Value]) -> Iterator[None]:
+    """Marks the code that is emitted in the `with` block as doing nothing but fill some staged tiles."""
+    node = ir.Scope(list(tiles), [], cx.where)
+    cx.region.append(node)
+    with cx.inside(node.body):
+        yield
+    node.body.append(ir.Jump([], [], cx.where, node))
+
+
+@contextlib.contextmanager
 def counting(cx: Context, start: ir.Value, stop: int, step: int) -> Iterator[ir.Value]:
     """Puts the code that is emitted in the `with` block in a loop, and gives the loop's index."""
     node = ir.For([cx.cast(start, i64), memory.int64(stop), memory.int64(step)], [], cx.where, ir.Value(i64))

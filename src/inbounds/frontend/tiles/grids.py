@@ -29,7 +29,7 @@ def of_array(cx: Context, array: Any, shape: Any, padding: Any = 0) -> TileGrid:
         cx.fail(f"{describe(view)} has no tiles of shape {tile}")
     sizes = (1,) * (len(view.shape) - len(tile)) + tile
     plain = View(view.pointer, view.element, view.shape, view.strides)
-    return padded(cx, TileGrid(plain, sizes, len(tile), tuple(range(len(sizes)))), padding)
+    return padded(cx, TileGrid(plain, sizes, len(tile), tuple(range(len(sizes))), array=plain), padding)
 
 
 def padded(cx: Context, grid: TileGrid, padding: Any) -> TileGrid:
@@ -67,20 +67,6 @@ def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value
     return dataclasses.replace(
         grid, view=View(pointer, view.element, tuple(shape), view.strides), open_axes=open_axes
     )
-
-
-def tile_or_empty(cx: Context, grid: TileGrid, index: ir.Value) -> TileGrid:
-    """The tile at `index` of the grid's one open axis, without a check.
-
-    Past the end, its pointer is outside the array and one of its extents is 0.
-    """
-    (axis,), rows = grid.open_axes, len(grid.sizes) - grid.rank
-    tile = moved(cx, grid, axis, index)
-    if axis >= rows:
-        return tile
-    shape = list(tile.view.shape)  # The tile lacks that axis, so it must lose its rows instead.
-    shape[rows] = cx.select(cx.op(Opcode.LT, index, grid.view.shape[axis]), shape[rows], int64(0))
-    return dataclasses.replace(tile, view=dataclasses.replace(tile.view, shape=tuple(shape)))
 
 
 def narrow(cx: Context, grid: TileGrid, items: Sequence[Any], subject: str) -> TileGrid:

@@ -71,12 +71,10 @@ def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value
     counts = [cx.op(Opcode.MAX, count, 1) for count in counts]
     if in_bands:
         *counts, rows, columns = counts
-        rest, within = _divide(cx, rest, cx.op(Opcode.MAX, cx.op(Opcode.MUL, rows, columns), 1))
-        band, within = _divide(cx, within, cx.op(Opcode.MAX, cx.op(Opcode.MUL, columns, _BAND), 1))
+        rest, within = _divide(cx, rest, cx.op(Opcode.MUL, rows, columns))
+        band, within = _divide(cx, within, cx.op(Opcode.MUL, columns, _BAND))
         top = cx.op(Opcode.MUL, band, _BAND)
-        column, row = _divide(
-            cx, within, cx.op(Opcode.MAX, cx.op(Opcode.MIN, cx.op(Opcode.SUB, rows, top), _BAND), 1)
-        )
+        column, row = _divide(cx, within, cx.op(Opcode.MIN, cx.op(Opcode.SUB, rows, top), _BAND))
         index = [cx.op(Opcode.MAX, cx.op(Opcode.ADD, top, row), 0), column]
     for count in reversed(counts[1:]):
         rest, at = _divide(cx, rest, count)
@@ -85,4 +83,6 @@ def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value
 
 
 def _divide(cx: Context, value: ir.Value, divisor: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """Divides a block's number, or less, by a count that is at least 1. The clamp keeps it to 32 bits."""
+    divisor = cx.op(Opcode.MAX, cx.op(Opcode.MIN, divisor, ir.MAX_GRID[0]), 1)
     return cx.op(Opcode.FLOORDIV, value, divisor), cx.op(Opcode.MOD, value, divisor)

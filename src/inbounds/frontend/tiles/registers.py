@@ -114,11 +114,7 @@ def in_longer_runs(cx: Context, tile: RegisterTile) -> RegisterTile:
         return tile
     if tile.shape[-1] < 32 or old.mask(last) & (8 | 16):
         return tile
-    halves = [cx.cast(_as_bits(cx, value, u16), u32) for value in tile.values]
-    pairs = zip(list(old.offsets)[::2], halves[::2], halves[1::2], strict=True)
-    words = {
-        at: cx.op(Opcode.BYTE_PERMUTE, low, high, 0x5410, attribute=PACK_HALVES) for at, low, high in pairs
-    }
+    words = in_pairs(cx, tile)
     for lane_bit in (0, 1):
         near, far = 2 << lane_bit, 8 << lane_bit  # what the bit adds to a column, before and after
         is_upper = cx.op(Opcode.NE, cx.op(Opcode.AND, threads.number(cx), 1 << lane_bit), 0)
@@ -131,6 +127,15 @@ def in_longer_runs(cx: Context, tile: RegisterTile) -> RegisterTile:
     new = TileLayout(tile.shape, ((last, 3), (last, 4), *old.owners[2:]))
     halves = [cx.op(Opcode.SHR, words[at], shift) for at in list(new.offsets)[::2] for shift in (0, 16)]
     return from_values(new, [_as_bits(cx, cx.cast(half, u16), tile.type) for half in halves])
+
+
+def in_pairs(cx: Context, tile: RegisterTile) -> dict[Shape, ir.Value]:
+    """The thread's 16-bit values packed two to a u32, by the offset of the first."""
+    halves = [cx.cast(_as_bits(cx, value, u16), u32) for value in tile.values]
+    pairs = zip(list(tile.layout.offsets)[::2], halves[::2], halves[1::2], strict=True)
+    return {
+        at: cx.op(Opcode.BYTE_PERMUTE, low, high, 0x5410, attribute=PACK_HALVES) for at, low, high in pairs
+    }
 
 
 def _as_bits(cx: Context, value: ir.Value, type: Scalar) -> ir.Value:

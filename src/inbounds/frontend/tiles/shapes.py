@@ -11,7 +11,7 @@ from typing import Any
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import padding, registers, threads
-from inbounds.frontend.tiles.values import Coordinates, LazyTile, Memo, SharedTile
+from inbounds.frontend.tiles.values import Coordinates, LazyTile, LoadedTile, Memo, SharedTile
 from inbounds.frontend.values import AnyTile, describe, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -44,12 +44,16 @@ def _rearranged(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> An
         return LazyTile(
             shape, tile.type, lambda at, memo: tile.at(original(at, threads.int32(0)), memo), tile.depth + 1
         )
+    if isinstance(tile, SharedTile) and len(tile.shape) == 1 and list(sources) in ([None, 0], [0, None]):
+        return dataclasses.replace(tile, shape=shape, is_transposed=sources[0] == 0)
     if isinstance(tile, SharedTile) and list(sources) == [1, 0]:
         return dataclasses.replace(tile, shape=shape, is_transposed=not tile.is_transposed)
     own = registers.to_registers(cx, tile)
     layout = own.layout.renumbered(shape, places)
-    positions = (own.layout.offsets[original(offset, 0)] for offset in layout.offsets)
-    return registers.from_values(layout, [own.values[position] for position in positions])
+    values = tuple(own.values[own.layout.offsets[original(offset, 0)]] for offset in layout.offsets)
+    if isinstance(tile, LoadedTile) and list(sources) == [1, 0]:
+        return dataclasses.replace(tile, shape=shape, layout=layout, values=values, grid=tile.grid.transposed)
+    return registers.from_values(layout, values)
 
 
 def transposed(cx: Context, tile: AnyTile) -> AnyTile:

@@ -63,10 +63,10 @@ def xor_steps(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> 
     return total
 
 
-def corner(cx: Context, layout: TileLayout) -> list[ir.Value]:
-    """The coordinates of the thread's first value."""
+def corner(cx: Context, layout: TileLayout, of: ir.Value | None = None) -> list[ir.Value]:
+    """The coordinates of the first value of a thread, by default this one."""
     axes = range(len(layout.shape))
-    return [xor_steps(cx, layout.steps(lambda *at, axis=axis: at[axis])) for axis in axes]
+    return [xor_steps(cx, layout.steps(lambda *at, axis=axis: at[axis]), of) for axis in axes]
 
 
 def vector_length(layout: TileLayout, type: Scalar) -> int:

@@ -3,30 +3,29 @@
 The caller has checked that the tile's first element is in the array. No other access is checked: each is made
 only if its coordinates are under the extents that are left. A load that may not be made reads a table of the
 padding instead, so that no branch stands between the loads.
-
-That check is relied on only along an axis on which the tile has one element. A tile in shared memory has no
-such axis, so `copy_to_shared` may be given a tile that is past the end, if one of its own extents is 0.
 """
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import branches, padding, registers, shapes, shared_memory, threads
+from inbounds.frontend.tiles import branches, padding, registers, shapes, shared_memory, sources, threads
 from inbounds.frontend.tiles.threads import int32
-from inbounds.frontend.tiles.values import RegisterTile, SharedTile, TileGrid
+from inbounds.frontend.tiles.values import LoadedTile, RegisterTile, SharedTile, TileGrid
 from inbounds.frontend.values import AnyTile, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.tiles import Shape, TileLayout, bits_of
+from inbounds.ir.staging import Deposit
+from inbounds.ir.tiles import LANE_BITS, Shape, SwizzledMatrix, TileLayout, bits_of, flat_bits, mma_layout
 from inbounds.ir.types import Pointer, Scalar, boolean, i32, i64
 
 _COPY_BYTES = 16
@@ -110,7 +109,8 @@ def load(cx: Context, grid: TileGrid) -> RegisterTile:
 
     run = threads.vector_length(layout, window.type)
     values = branches.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
-    return dataclasses.replace(registers.from_values(layout, values), extents=padding.of_grid(grid))
+    extents = padding.of_grid(grid)
+    return LoadedTile(layout.shape, window.type, layout, tuple(values), grid, cx.epoch(), extents=extents)
 
 
 def store(cx: Context, grid: TileGrid, value: Any) -> None:
@@ -123,14 +123,37 @@ def store(cx: Context, grid: TileGrid, value: Any) -> None:
     )
     if shapes.broadcast(cx, [tile.shape, shape]) != shape:
         cx.fail(f"{describe(tile)} cannot be stored as a tile of shape {shape}")
-    layout = default_layout = threads.default_layout(cx, shape)
+    layout = threads.default_layout(cx, shape)
     if isinstance(tile, RegisterTile) and tile.shape == shape and _is_along_rows(tile.layout):
         layout = tile.layout
     values = registers.broadcast_values(cx, shapes.of_rank(cx, tile, len(shape)), layout)
-    own = registers.in_longer_runs(
-        cx, registers.from_values(layout, [cx.cast(v, window.type) for v in values])
-    )
-    layout = own.layout
+    own = registers.from_values(layout, [cx.cast(v, window.type) for v in values])
+    with _deposit(cx, grid, own):
+        _store_by_threads(cx, window, registers.in_longer_runs(cx, own))
+
+
+def _deposit(cx: Context, grid: TileGrid, tile: RegisterTile) -> AbstractContextManager[None]:
+    """Marks the store of a product, of which each warp holds whole rows, as one that a bulk copy can make."""
+    layout, size = tile.layout, tile.type.itemsize
+    if (
+        len(tile.shape) == 2
+        and min(tile.shape) >= 16
+        and size in (2, 4)
+        and layout == mma_layout(tile.shape, threads.count(cx))
+    ):
+        matrix = SwizzledMatrix(*tile.shape, tile.type)
+        has_rows = all(owner and not owner[0] for owner in layout.owners[LANE_BITS:])
+        if has_rows and (found := sources.find(cx, grid, matrix)):
+            words = registers.in_pairs(cx, tile).values() if size == 2 else tile.values
+            operands = [grid.view.pointer, int32(0), *found[1], *words]
+            return branches.filling(
+                cx, cx.emit(Opcode.STAGE, operands, [Pointer.GLOBAL], Deposit(matrix, found[0], layout))
+            )
+    return contextlib.nullcontext()
+
+
+def _store_by_threads(cx: Context, window: _TileRegion, own: RegisterTile) -> None:
+    layout, default_layout = own.layout, threads.default_layout(cx, own.shape)
 
     def in_runs(run: int) -> None:
         for k, (pointer, is_inside) in enumerate(window.places(layout, run)):
@@ -153,45 +176,38 @@ def _is_along_rows(layout: TileLayout) -> bool:
     return first is None or first[0] == len(layout.shape) - 1 or layout.shape[-1] == 1
 
 
-def copy_to_shared(cx: Context, grid: TileGrid, target: SharedTile) -> None:
-    """Copies a tile from an array to shared memory. An empty tile may be skipped.
+def is_copied(grid: TileGrid) -> bool:
+    """Whether a grid's tiles go to shared memory by asynchronous copies, provided that they are aligned."""
+    type = grid.view.element
+    assert isinstance(type, Scalar)
+    return grid.view.pointer.type is Pointer.GLOBAL and not any(type(grid.padding).tobytes())
 
-    The copy is asynchronous if the rows are aligned and the padding is zero.
-    """
-    window, matrix, count = _TileRegion(cx, grid), target.matrix, threads.count(cx)
-    run = _COPY_BYTES // window.type.itemsize
+
+def copy_to_shared(cx: Context, grid: TileGrid, target: SharedTile) -> None:
+    """Copies a grid's first tile to shared memory. The caller must wait for the copies."""
+    window, count = _TileRegion(cx, grid), threads.count(cx)
+    run, bits = _COPY_BYTES // window.type.itemsize, flat_bits(window.shape)
 
     def in_vectors() -> None:
-        bits = [(1, bit) for bit in bits_of(matrix.columns)[len(bits_of(run)) :]]
-        bits += [(0, bit) for bit in bits_of(matrix.rows)]
-        layout = TileLayout(window.shape, (*bits, *[None] * count)[: len(bits_of(count))])
+        owners = *bits[len(bits_of(run)) :], *[None] * count
+        layout = TileLayout(window.shape, owners[: len(bits_of(count))])
         with branches.when(cx, threads.is_first_copy(cx, layout.copies)):
             destinations = shared_memory.swizzled_places(cx, target, layout, run)
             for destination, place in zip(destinations, window.places(layout, run), strict=True):
                 cx.emit(Opcode.COPY, [destination, *place])
 
     def one_by_one() -> None:
-        with (
-            branches.when(
-                cx, branches.all_of(cx, [cx.op(Opcode.LT, int32(0), each) for each in window.extents])
-            ),
-            branches.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index,
-        ):
-            at = [cx.cast(cx.op(code, index, matrix.columns), i32) for code in (Opcode.FLOORDIV, Opcode.MOD)]
-            source, place = window.pointer, int32(0)
-            for axis, coordinate in enumerate(at):
-                source = memory.advance(cx, source, coordinate, window.strides[axis])
-                steps = [
-                    matrix.place((axis == 0) << bit, (axis == 1) << bit)
-                    for bit in bits_of(window.shape[axis])
-                ]
-                place = cx.op(Opcode.XOR, place, threads.xor_steps(cx, steps, coordinate))
+        elements = TileLayout(window.shape, tuple(bits))  # as if each had a thread of its own
+        with branches.counting(cx, threads.number(cx), 1 << len(bits), count) as index:
+            source, number = window.pointer, cx.cast(index, i32)
+            at = threads.corner(cx, elements, number)
+            for coordinate, stride in zip(at, window.strides, strict=True):
+                source = memory.advance(cx, source, coordinate, stride)
             is_inside = branches.all_of(
                 cx, list(map(functools.partial(cx.op, Opcode.LT), at, window.extents))
             )
+            place = threads.xor_steps(cx, elements.steps(target.place), number)
             (value,) = window.read(source, is_inside, 1)
             cx.emit(Opcode.STORE, [memory.advance(cx, target.pointer, place, int32(1)), value])
 
-    assert isinstance(window.padding, ir.Const)
-    can_copy = window.pointer.type is Pointer.GLOBAL and not any(window.type(window.padding.value).tobytes())
-    branches.either(cx, window.has_vectors(run if can_copy else 1), in_vectors, one_by_one)
+    branches.either(cx, window.has_vectors(run if is_copied(grid) else 1), in_vectors, one_by_one)

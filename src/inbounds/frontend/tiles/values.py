@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inbounds.frontend.values import AnyTile, DescribedValue, View
@@ -23,6 +23,14 @@ class RegisterTile(AnyTile):
 
     def __post_init__(self) -> None:
         assert all(value.type is self.type for value in self.values)  # Unchecked addresses rest on this.
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedTile(RegisterTile):
+    """The first tile of a grid, as it was loaded. While `Context.epoch` is the same, so is the array."""
+
+    grid: TileGrid
+    epoch: object
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,10 @@ class SharedTile(AnyTile):
     matrix: SwizzledMatrix
     is_transposed: bool = False
 
+    def place(self, *at: int) -> int:
+        """The byte offset of an element."""
+        return int(self.matrix.place(*(0, *at)[-2:][:: -1 if self.is_transposed else 1]))
+
 
 @dataclass(frozen=True)
 class TileGrid(DescribedValue):
@@ -64,6 +76,18 @@ class TileGrid(DescribedValue):
     open_axes: tuple[int, ...]
     """The axes that have not been given an index yet."""
     padding: Any = field(default=0)
+    array: View | None = None
+    """The view from which the grid was made, if that is known."""
+
+    @property
+    def transposed(self) -> TileGrid:
+        """The grid with its last two axes swapped. It must have none open."""
+        return replace(
+            self,
+            view=_swapped(self.view),
+            sizes=(*self.sizes[:-2], *self.sizes[:-3:-1]),
+            array=self.array and _swapped(self.array),
+        )
 
     @property
     def tile_shape(self) -> Shape:
@@ -73,12 +97,17 @@ class TileGrid(DescribedValue):
         return f"a {len(self.open_axes)}-d grid of {self.tile_shape} tiles of {self.view.element}"
 
 
+def _swapped(view: View) -> View:
+    shape, strides = ((*each[:-2], *each[:-3:-1]) for each in (view.shape, view.strides))
+    return replace(view, shape=shape, strides=strides)
+
+
 @dataclass(frozen=True)
 class Pipeline(DescribedValue):
     """The result of `ib.tile.pipeline`: sequences of tiles that a loop prefetches into shared memory."""
 
     sequences: tuple[TileGrid, ...]
-    stages: int
+    stages: int | None
 
     def describe(self) -> str:
         return "a pipeline"

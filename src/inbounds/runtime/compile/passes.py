@@ -13,6 +13,7 @@ from inbounds.checks import access, block_atomics, block_broadcasts, lost_update
 from inbounds.checks.options import CompileOptions
 from inbounds.checks.plan import CheckPlan
 from inbounds.checks.report import Report
+from inbounds.codegen.cuda import tile_passes
 from inbounds.codegen.cuda.kernel import TRAITS
 from inbounds.codegen.gpu.vectorisation import vectoriser
 from inbounds.frontend.specs import Spec
@@ -89,13 +90,17 @@ class Passes:
         return store.CacheEntry([sites, *binary.details], binary.code)
 
     def report(self, failed: frozenset[int], aliased: bool) -> Report:
-        """The fates of the checks, and the remarks. Those on a `forall` are about its code for a GPU."""
-        report = self.plan.report(failed)
-        if not isinstance(self.plan.program.geometry, ir.Forall):
+        """The fates of the checks, and the remarks. Those on a `forall` and on tiles are about GPUs."""
+        report, is_forall = self.plan.report(failed), isinstance(self.plan.program.geometry, ir.Forall)
+        if not (is_forall or self.plan.has_staged_tiles):
             return report
-        program = self.plan.placed(failed, TRAITS, aliased)
-        remark = vectoriser.remark(program, self._unshared(aliased), self.options)
-        return dataclasses.replace(report, remarks=(*report.remarks, remark))
+        program, unshared = self.plan.placed(failed, TRAITS, aliased), self._unshared(aliased)
+        found = (
+            [vectoriser.remark(program, unshared, self.options)]
+            if is_forall
+            else tile_passes.remarks(program, unshared)
+        )
+        return dataclasses.replace(report, remarks=(*report.remarks, *found))
 
     def _unshared(self, aliased: bool) -> frozenset[ir.Parameter]:
         """Returns the array parameters that are only read, unless a written array may overlap them."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.checks.options import CompileOptions
+from inbounds.codegen.cuda.producer_launch import ProducerLaunch
 from inbounds.runtime.backends.cuda import driver, libraries, memory, pinned, unloading
 from inbounds.runtime.backends.cuda import queue as queues
 from inbounds.runtime.backends.cuda.driver import Gpu
@@ -18,6 +19,7 @@ from inbounds.runtime.backends.cuda.fast_path import CudaFastPathWriter
 from inbounds.runtime.backends.cuda.graphs import CudaGraph
 from inbounds.runtime.backends.cuda.kernel import CudaKernel
 from inbounds.runtime.backends.cuda.memory import CudaAllocation
+from inbounds.runtime.backends.cuda.producer_kernel import ProducerKernel
 from inbounds.runtime.backends.cuda.queue import CudaQueue
 from inbounds.runtime.backends.cuda.target import PtxTarget
 from inbounds.runtime.cache.summaries import KernelSummary
@@ -75,7 +77,12 @@ class CudaDevice(Gpu):
         self, binary: Binary, summary: KernelSummary, options: CompileOptions, site_table: SiteTable
     ) -> CudaKernel:
         unloading.unload_dropped(self)
-        return CudaKernel(self, binary.code, summary, options, site_table, *binary.details)
+        *details, producer = binary.details
+        if producer:
+            return ProducerKernel(
+                ProducerLaunch(*producer), self, binary.code, summary, options, site_table, *details
+            )
+        return CudaKernel(self, binary.code, summary, options, site_table, *details)
 
     def allocate(self, queue: CudaQueue, nbytes: int, zeroed: bool = False) -> Allocation:
         allocation = CudaAllocation(queue, nbytes)

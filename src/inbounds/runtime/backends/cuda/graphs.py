@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import itertools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,8 +68,9 @@ class CudaGraph(ExecutableGraph):
         words = ctypes.create_string_buffer(
             kernel.layout.pack(*command.words, self.fault_state, command.number)
         )
-        first = ctypes.addressof(words)
-        pointers = (ctypes.c_void_p * len(kernel.formats))(*range(first, first + kernel.layout.size, 8))
+        sizes = map(struct.calcsize, kernel.formats[:-1])
+        starts = itertools.accumulate(sizes, initial=ctypes.addressof(words))
+        pointers = (ctypes.c_void_p * len(kernel.formats))(*starts)
         node.func, node.sharedMemBytes = kernel.function, kernel.shared_bytes
         node.gridDimX, node.gridDimY, node.gridDimZ = command.blocks
         node.blockDimX, node.blockDimY, node.blockDimZ = kernel.threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -52,6 +53,9 @@ class CudaKernel(GpuKernel):
             if shared_bytes:
                 attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 gpu.call("cuFuncSetAttribute", self.function, attribute, shared_bytes)
+        self.prepare_launches()
+
+    def prepare_launches(self) -> None:
         self.formats = [*self.word_formats, "Q", "Q"]
         self.layout = struct.Struct("=" + "".join(self.formats))
         self.native_launch = self.launcher(allows_capture=True)
@@ -61,7 +65,7 @@ class CudaKernel(GpuKernel):
         argument_block = native_launch.argument_block_for(
             self.gpu, "cuLaunchKernelEx", self.function, allows_capture
         )
-        formats = "".join(format[0] for format in self.formats)
+        formats = "".join(format.lstrip(string.digits)[0] for format in self.formats)
         return native_launch.launch([*argument_block, *self.threads, self.shared_bytes], formats)
 
     def launch(

@@ -1,10 +1,17 @@
-"""Assembling PTX with the driver's linker, and loading and unloading the result."""
+"""Has the driver assemble PTX, and loads and unloads the result.
+
+Only the driver's linker gives a cubin for our cache, but it compiles relocatable code. In that, the assembler
+ignores `setmaxnreg`, may serialise `wgmma`, and gives a short kernel up to half as many registers again. So
+such kernels are loaded as whole programs, which the driver keeps in a cache of its own.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from inbounds.checks.options import CompileOptions
@@ -12,6 +19,8 @@ from inbounds.runtime.backends.cuda.driver import Gpu
 from inbounds.runtime.cache import store
 from inbounds.support.errors import DeviceError
 from inbounds.support.tracing import timed
+
+_SHORT_PTX = 32 << 10  # bytes
 
 # The modules that nothing can run any more. Finalisers never call the driver, and only put them here.
 dropped: dict[Gpu, collections.deque[Any]] = collections.defaultdict(collections.deque)
@@ -39,7 +48,10 @@ def unload_dropped(gpu: Gpu) -> None:
 
 
 def _load(gpu: Gpu, ptx: bytes, options: CompileOptions) -> Any:
-    """Loads the cached cubin, or assembles a new one if there is none or the driver refuses it."""
+    """Loads a whole program or the cached cubin. It assembles anew if the driver takes no cubin."""
+    if len(ptx) <= _SHORT_PTX or b".target sm_90a" in ptx:
+        with timed("compile", "load"), _jit_options(gpu, options) as given:
+            return gpu.call("cuModuleLoadDataEx", ptx + b"\0", *given)
     key = cubin_key(ptx, gpu.capability, gpu.driver_version, options)
     if entry := store.load(key):
         with timed("compile", "load"):
@@ -55,21 +67,32 @@ def _load(gpu: Gpu, ptx: bytes, options: CompileOptions) -> Any:
 
 
 def _assemble(gpu: Gpu, ptx: bytes, options: CompileOptions) -> bytes:
+    with _jit_options(gpu, options) as given:
+        linker = gpu.call("cuLinkCreate", *given)
+        try:
+            kind = gpu.api.CUjitInputType.CU_JIT_INPUT_PTX
+            gpu.call("cuLinkAddData", linker, kind, ptx + b"\0", len(ptx) + 1, b"kernel.ptx", 0, [], [])
+            address, size = gpu.call("cuLinkComplete", linker)
+            return ctypes.string_at(int(address), size)
+        finally:
+            gpu.try_call("cuLinkDestroy", linker)
+
+
+@contextlib.contextmanager
+def _jit_options(gpu: Gpu, options: CompileOptions) -> Iterator[tuple[int, list[Any], list[Any]]]:
+    """Gives the count, names and values of the assembler's options, and adds its log to any error."""
     log = bytearray(4096)
-    jit_options: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
+    values: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
     if options.lineinfo:
-        jit_options["GENERATE_LINE_INFO"] = 1
+        values["GENERATE_LINE_INFO"] = 1
     if options.debug:
-        jit_options["OPTIMIZATION_LEVEL"] = 0
-    names = [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in jit_options]
-    linker = gpu.call("cuLinkCreate", len(names), names, [*jit_options.values()])
+        values["OPTIMIZATION_LEVEL"] = 0
     try:
-        kind = gpu.api.CUjitInputType.CU_JIT_INPUT_PTX
-        gpu.call("cuLinkAddData", linker, kind, ptx + b"\0", len(ptx) + 1, b"kernel.ptx", 0, [], [])
-        address, size = gpu.call("cuLinkComplete", linker)
-        return ctypes.string_at(int(address), size)
+        yield (
+            len(values),
+            [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in values],
+            [*values.values()],
+        )
     except DeviceError as error:
         log_text = log.partition(b"\0")[0].decode(errors="replace")
         raise type(error)(f"{error}\n{log_text}".strip()) from None
-    finally:
-        gpu.try_call("cuLinkDestroy", linker)

@@ -27,7 +27,7 @@ class PtxTarget(Target):
         return kernel.TRAITS
 
     def compile(self, request: CompileRequest) -> Binary:
-        """Compiles a program. The binary's details are the last four parameters of `CudaKernel`."""
+        """Compiles a program. The details are the last four parameters of `CudaKernel`, and the producer."""
         from inbounds.codegen.cuda import kernel
 
         with timed("compile", "lowering"):
