@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import enum
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 from inbounds.codegen.vulkan.interface import DeviceProperties
 from inbounds.codegen.vulkan.loops import PlainLoops
 from inbounds.codegen.vulkan.rewriter import UNFUSED, Rewriter, refusal
-from inbounds.codegen.vulkan.routines import conversions, formats, integers, rounding
+from inbounds.codegen.vulkan.routines import (
+    conversions,
+    exponentials,
+    formats,
+    integers,
+    rounding,
+    special,
+    trigonometry,
+)
 from inbounds.codegen.vulkan.routines.translation import translate_routine
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
@@ -39,10 +46,11 @@ _ROUNDED: dict[Any, tuple[Callable[..., Any], ...]] = {
     Opcode.DIV: (rounding.divide, rounding.fused_divide),
     "sqrt": (rounding.sqrt, rounding.fused_sqrt),
 }
-# The modules of the other functions. Each is imported for the first kernel that needs it.
-_MODULES = {
-    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "atan2"), "trigonometry"),
-    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma"), "special"),
+_MATH = {
+    name: getattr(module, name)
+    for module in (exponentials, trigonometry, special)
+    for name in ops.MATH_FUNCTIONS
+    if hasattr(module, name)
 }
 
 
@@ -164,10 +172,7 @@ class Arithmetic(Rewriter):
             return self.fused(args)
         if op.code is not Opcode.MATH or name in _TO_WHOLE or name in ("fmin", "fmax"):
             return self.with_subnormals(name, args) if self.may_flush(type) else None
-        module = importlib.import_module(
-            f"{__package__}.routines.{_MODULES.get(op.attribute, 'exponentials')}"
-        )
-        return self.apply(getattr(module, op.attribute), *args)
+        return self.apply(_MATH[op.attribute], *args)
 
     def change_sign(self, name: Any, *args: ir.Value) -> ir.Value:
         form = formats.FORMATS[args[0].type]
