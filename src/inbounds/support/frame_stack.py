@@ -21,9 +21,8 @@ def reserves_frames(function: Callable[P, T]) -> Callable[P, T]:
     other half to its callees.
     """
 
-    @functools.wraps(function)
     def wrapper(*args: P.args, **keywords: P.kwargs) -> T:
         return function(*args, **keywords)
 
     wrapper.__code__ = wrapper.__code__.replace(co_stacksize=_WORDS)
-    return wrapper
+    return functools.wraps(function)(wrapper)

@@ -37,7 +37,8 @@ class CudaAtomics(CudaTiles):
             return super().atomic(op, args)
         type, (pointer, *values) = op.args[1].type, args
         if len(values) > 1:
-            return self._add_vector(type, pointer, values)
+            self._add_vector(type, pointer, values)
+            return None
         operation = self._reduction(op.attribute, type)
         if operation and pointer.type == GLOBAL and self.unread.issuperset(op.results):
             self._red(f"red.relaxed.gpu.global.{operation}", pointer, values)

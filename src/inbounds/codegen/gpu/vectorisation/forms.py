@@ -91,7 +91,7 @@ class Forms:
                 return last.scaled(first.offset)
             case Opcode.MUL if not last.terms:
                 return first.scaled(last.offset)
-            case Opcode.SHL if (count := constant(args[1])) in range(32):
+            case Opcode.SHL if (count := constant(args[1])) is not None and 0 <= count < 32:
                 return first.scaled(1 << count)
         return None
 

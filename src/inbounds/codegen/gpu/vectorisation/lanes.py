@@ -190,7 +190,7 @@ class Lanes(Copier):
         match op.code:
             case Opcode.FLOORDIV | Opcode.MOD:
                 return self.divided(op.code, *args)
-            case Opcode.SHR if number in range(31):
+            case Opcode.SHR if number is not None and 0 <= number < 31:
                 return self.divided(Opcode.FLOORDIV, args[0], ir.Const(type, 1 << number))
             case Opcode.AND if number is not None and 0 < number < i32.max and (number + 1).bit_count() == 1:
                 return self.divided(Opcode.MOD, args[0], ir.Const(type, number + 1))
