@@ -112,7 +112,7 @@ def codec(has_cpu_forms=True):
 def _call_codec():
     file_output.split_files(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
     for name, part in sanitised.PARTS.items():
-        if part not in (sanitised.library, sanitised.tensor_cores) and (
+        if part not in (sanitised.library, sanitised.tensor_cores, sanitised.language_models) and (
             "corpus" not in name or "INBOUNDS_CORPUS" in os.environ
         ):
             part("cpu")

@@ -165,8 +165,11 @@ def test_devices_lists_the_cpu_and_each_gpu():
     cpu, *gpus = ib.devices()
     assert (cpu.name, ib.device("cpu")) == ("cpu", "cpu")
     assert cpu.memory > 2**20
-    assert bool(gpus) == ib.cuda_available()
-    assert [gpu.name for gpu in gpus] == [f"cuda:{k}" for k in range(len(gpus))]
+    cuda, vulkan = ib.devices("cuda"), ib.devices("vulkan")
+    assert gpus == cuda + vulkan and bool(cuda) == ib.cuda_available()
+    assert [gpu.name for gpu in cuda] == [f"cuda:{k}" for k in range(len(cuda))]
+    with pytest.raises(ValueError, match="no back end 'metal'"):
+        ib.devices("metal")
     assert [ib.device_info(each.name) for each in (cpu, *gpus)] == [cpu, *gpus]
 
 
