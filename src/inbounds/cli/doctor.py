@@ -58,9 +58,9 @@ def _unavailable() -> Iterator[tuple[str, str]]:
             except ib.DeviceUnavailableError as error:
                 if not number:
                     yield backend, str(error)
-                elif not str(error).startswith("there is no"):
-                    yield f"{backend}:{number}", str(error)
-                break
+                if not number or str(error).startswith("there is no"):
+                    break
+                yield f"{backend}:{number}", str(error)
 
 
 def _versions() -> Iterator[tuple[str, str]]:

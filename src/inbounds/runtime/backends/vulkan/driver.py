@@ -97,11 +97,13 @@ class Functions:
         return list(items)[: count.value]
 
 
-@ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)
 def _note_message(severity: int, kind: int, data: int, _: int) -> int:
     message = api.DebugUtilsMessengerCallbackDataEXT.from_address(data).pMessage
     validation_messages.append(message.decode(errors="replace"))
     return 0
+
+
+_CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_uint32] * 3, ctypes.c_void_p, ctypes.c_void_p)(_note_message)
 
 
 def _new_instance(loader: Functions) -> int:
@@ -125,7 +127,7 @@ def _listen(instance: Functions) -> None:
         messageSeverity=api.DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
         | api.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
         messageType=api.DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
-        pfnUserCallback=ctypes.cast(_note_message, ctypes.c_void_p).value,
+        pfnUserCallback=ctypes.cast(_CALLBACK, ctypes.c_void_p).value,
     )
     instance.create("vkCreateDebugUtilsMessengerEXT", instance.handle, info)
 
