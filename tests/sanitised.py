@@ -159,7 +159,7 @@ def decompressing(device):
     compression.decompress([peer_of("zstd").compress(bytes(range(251)) * 9000)], "zstd", device)
     noise = np.random.default_rng(0).integers(64, size=1 << 20, dtype=np.uint8).tobytes()
     compression.decompress([imagecodecs.zlib_encode(noise)], "zlib", device)  # A GPU cuts these into parts.
-    compression.decompress([imagecodecs.lz4f_encode(noise, contentchecksum=True)], "lz4", device)
+    compression.decompress([peer_of("lz4").frame(noise, options=3, step=1 << 16)], "lz4", device)
     compression.decompress([b"\2abc" * 150_000], "packbits", device)
 
 

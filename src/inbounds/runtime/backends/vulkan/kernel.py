@@ -47,16 +47,13 @@ class VulkanKernel(GpuKernel):
 
     def _encoder(self, pipeline: int, words_in_buffer: bool) -> Callable[..., bytes]:
         gpu, formats, word_bytes = self.device, "".join(self.word_formats), 8 * len(self.word_formats)
-        vk, barrier, tables = (
-            gpu.vk,
-            gpu.lanes.default.barrier,
-            self.tables.block.address if self.tables else 0,
-        )
+        vk, barrier = gpu.vk, gpu.lanes.default.barrier
+        tables = self.tables.block.address if self.tables else 0
         most_blocks = gpu.physical.properties["maxComputeWorkGroupCount"][0]
         pushed_bytes = HEADER.size + (8 if words_in_buffer else word_bytes)
         constants = gpu.pipelines.layout, api.SHADER_STAGE_COMPUTE_BIT, 0, pushed_bytes
-        push = lanes.call(vk, "vkCmdPushConstants", *constants, follows=pushed_bytes)
-        dispatch = lanes.call(vk, "vkCmdDispatch", 0, 0, 0)[:-24]
+        push = lanes.call_head(vk, "vkCmdPushConstants", 4, pushed_bytes) + struct.pack("4Q", *constants)
+        dispatch = lanes.call_head(vk, "vkCmdDispatch", 3, 0)
         bind = barrier + lanes.call(vk, "vkCmdBindPipeline", api.PIPELINE_BIND_POINT_COMPUTE, pipeline)
         pushed = "q" if words_in_buffer else formats
         pack = struct.Struct(f"={len(push)}s{_HEADER}{pushed}{len(dispatch)}s3Q").pack
@@ -72,9 +69,7 @@ class VulkanKernel(GpuKernel):
                 for count in [min(most_blocks, x - first)]
             )
 
-        update = (
-            lanes.CALLS + barrier + lanes.call(vk, "vkCmdUpdateBuffer", 0, 0, 0, follows=word_bytes)[:-24]
-        )
+        update = lanes.CALLS + barrier + lanes.call_head(vk, "vkCmdUpdateBuffer", 3, word_bytes)
         pack_update = struct.Struct(f"={len(update)}s3Q{formats}").pack
 
         def with_buffer(queue: VulkanQueue, number: int, x: int, y: int, z: int, *words: Any) -> bytes:

@@ -50,10 +50,14 @@ def _code() -> _Code:
     )
 
 
-def call(vk: Functions, name: str, *args: int, payload: bytes = b"", follows: int = 0) -> bytes:
-    """Encodes a call of a `vkCmd` function. The caller appends the last `follows` bytes of the payload."""
-    head = vk.address_of(name), len(args), len(payload) + follows
-    return struct.pack(f"{3 + len(args)}Q", *head, *args) + payload
+def call_head(vk: Functions, name: str, arguments: int, payload_bytes: int) -> bytes:
+    """Encodes the start of a call of a `vkCmd` function. Its arguments and its payload must follow."""
+    return struct.pack("3Q", vk.address_of(name), arguments, payload_bytes)
+
+
+def call(vk: Functions, name: str, *args: int, payload: bytes = b"") -> bytes:
+    """Encodes a call of a `vkCmd` function."""
+    return call_head(vk, name, len(args), len(payload)) + struct.pack(f"{len(args)}Q", *args) + payload
 
 
 def _barrier(vk: Functions, has_kernels: bool, for_host: bool) -> bytes:
