@@ -100,6 +100,22 @@ def test_fma_rounds_once(claim, may_fuse, dtype):
     assert_same(run(fused, *columns)[0], np.array(expected, dtype))
 
 
+@pytest.mark.vulkan
+def test_the_driver_takes_no_short_cuts(claim):
+    """No number here is subnormal, so even lavapipe can run the plain instructions that a GPU gets."""
+    claim(keeps_denormals=(32, 64))
+
+    @ib.function
+    def tempting(x, n):
+        single = np.float32(x)
+        casts = np.float64(single), np.float16(single), np.int32(np.float32(n)), np.float32(np.int32(single))
+        return *casts, x + 1e9 - 1e9, x * 0, x * x - x * 3, single * np.float32(0.1) * np.float32(10)
+
+    rng = np.random.default_rng(3)
+    x, n = rng.normal(size=500) * 100, rng.integers(1 << 30, size=500, dtype=np.int32)
+    assert_same(run(tempting, x, n), np.array(tempting(x, n)))
+
+
 def assert_close(name, actual, *columns, ulps):
     with np.errstate(all="ignore"):
         exact = np.array([libm.FUNCTIONS[name](*row) for row in np.array(columns, float).T.tolist()])

@@ -85,7 +85,6 @@ _FLOAT: dict[Any, Op | Glsl] = {
     **{name: Glsl[name.title()] for name in ("exp", "exp2", "log", "log2")},
 }
 _MAY_WRAP = {Opcode.ADD, Opcode.SUB, Opcode.MUL}
-_MAY_CONTRACT = _MAY_WRAP | {Opcode.DIV, Opcode.FMA}
 _GROUP_OPERATIONS = {Opcode.WARP_SUM: 0, Opcode.WARP_SCAN: 1}  # Reduce and InclusiveScan
 
 
@@ -271,27 +270,33 @@ class _FunctionEmitter(MemoryEmitter):
         name = table[op.attribute if code is Opcode.MATH else code]
         result = f.extended(name, type, *args) if isinstance(name, Glsl) else f.let(Op(name), type, *args)
         if source.is_float:
-            if code in _MAY_CONTRACT and not self.program.fast_math and op.attribute != UNFUSED:
-                self.module.decorate(result, Decoration.NoContraction)
+            if op.attribute != UNFUSED and code not in ops.COMPARISONS:
+                self.exact(result)
         elif op.attribute == PROVED and code in _MAY_WRAP:
             self.module.decorate(
                 result, Decoration.NoSignedWrap if source.is_signed else Decoration.NoUnsignedWrap
             )
         return result
 
+    def exact(self, result: int) -> int:
+        """Forbids fusing and reordering. Without it, Mesa also cancels two conversions that round."""
+        if not self.program.fast_math:
+            self.module.decorate(result, Decoration.NoContraction)
+        return result
+
     def convert(self, value: int, source: Scalar, to: Scalar) -> int:
         f, type = self.f, self.type_of(to)
         if source is f16:
-            return f.let(Op.FConvert, type, f.let(Op.Bitcast, self.module.scalar(f16), value))
+            return self.exact(f.let(Op.FConvert, type, f.let(Op.Bitcast, self.module.scalar(f16), value)))
         if to is f16:
-            return f.let(Op.Bitcast, type, f.let(Op.FConvert, self.module.scalar(f16), value))
+            return f.let(Op.Bitcast, type, self.exact(f.let(Op.FConvert, self.module.scalar(f16), value)))
         if source.is_float:
             name = Op.FConvert if to.is_float else Op.ConvertFToS if to.is_signed else Op.ConvertFToU
         elif to.is_float:
             name = Op.ConvertSToF if source.is_signed else Op.ConvertUToF
         else:
             return self.resize(value, source, to)
-        return f.let(name, type, value)
+        return self.exact(f.let(name, type, value))
 
     def built_in(self, name: BuiltIn, length: int = 1) -> int:
         type = self.module.vector(u32, length)
