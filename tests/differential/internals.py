@@ -183,6 +183,8 @@ def _remembered(function, key):
 
 
 def _placement(program, findings, fates, options, narrows):
+    if program.ops({Opcode.STAGE}):  # Each target lowers these in place, so none can take another's program.
+        return object()
     return program, bool(findings.checks), *fates.values(), options.optimise, narrows and options.optimise
 
 
