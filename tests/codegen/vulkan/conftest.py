@@ -1,10 +1,16 @@
 import dataclasses
 
 import pytest
-from gpus import VULKAN
+from gpus import IS_VULKAN, VULKAN
 
 from inbounds.runtime.backends.vulkan.target import SpirvTarget
 from inbounds.runtime.device import registry
+
+
+@pytest.fixture(autouse=True)
+def shaders_run_only_when_asked(request):
+    if request.node.get_closest_marker("vulkan") and not IS_VULKAN:
+        pytest.skip("a driver takes long to compile these shaders; `make test-vulkan` runs them")
 
 
 @pytest.fixture
