@@ -42,14 +42,6 @@ def median_seconds(work: Callable[[], object], runs: int, warm_up: int = 1) -> f
     return statistics.median(times[warm_up:])
 
 
-def uploaded(pinned: ib.Array, device: str) -> ib.Array:
-    """Gives a peer the quickest upload. `ib.to_device` would first copy the array to a staging buffer."""
-    if device == "cpu":
-        return ib.to_device(pinned, device)
-    ib.copy(out := ib.empty(pinned.shape, pinned.dtype, device), pinned, wait=False)
-    return out
-
-
 def report_each(races: dict[str, Callable[[], dict[str, Any]]], options: argparse.Namespace) -> None:
     """Measures the wanted rows. Each is printed as it ends, so a run that is cut short loses no others."""
     rows = []

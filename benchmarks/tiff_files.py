@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import rasterio
 import tifffile
-from measure import command_line, median_seconds, report_each, uploaded
+from measure import command_line, median_seconds, report_each
 from pictures import Picture, make_picture
 
 import inbounds as ib
@@ -84,11 +84,11 @@ def peers(path: Path, out: Picture, device: str) -> dict[str, list[Callable[[], 
 
     def with_tifffile(buffer_bytes: int | None) -> Any:
         tifffile.imread(path, out=out, maxworkers=ib.settings.cpu_threads, buffersize=buffer_bytes)
-        return uploaded(out, device)
+        return ib.to_device(out, device)
 
     def with_gdal() -> Any:
         with rasterio.open(path, num_threads=ib.settings.cpu_threads) as dataset:
-            return uploaded(dataset.read(1, out=out), device)
+            return ib.to_device(dataset.read(1, out=out), device)
 
     found = {"tifffile": [functools.partial(with_tifffile, size) for size in (None, 32 << 20)]}
     return {**found, "GDAL": [with_gdal]} if out.ndim == 2 else found

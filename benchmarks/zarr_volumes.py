@@ -14,7 +14,7 @@ import numcodecs
 import numpy as np
 import tensorstore
 import zarr
-from measure import command_line, median_seconds, report_each, uploaded
+from measure import command_line, median_seconds, report_each
 from zarr.core.buffer.cpu import NDBuffer
 
 import inbounds as ib
@@ -118,9 +118,9 @@ def race(name: str, shape: Shape, device: str, runs: int) -> dict[str, Any]:
     for peer, work in peers().items():
         host[::16] = 0
         work(path, host)
-        assert are_equal(ours, uploaded(host, device), device), f"{peer} reads other samples"
+        assert are_equal(ours, ib.to_device(host, device), device), f"{peer} reads other samples"
         seconds[peer] = median_seconds(functools.partial(work, path, host), runs, warm_up=0)
-    upload = median_seconds(lambda: uploaded(host, device), runs)
+    upload = median_seconds(lambda: ib.to_device(host, device), runs)
     del ours
     own, other = median_seconds(lambda: read(path, device=device), 2 * runs + 1), seconds.pop("tensorstore")
     return {

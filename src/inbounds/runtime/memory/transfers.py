@@ -23,6 +23,8 @@ from inbounds.support.tracing import is_listening, timed
 
 # Pageable memory is uploaded through pinned pieces of this size, so that staging overlaps the transfer.
 _STAGING_BYTES = 16 << 20
+# A smaller pinned source is staged too if the caller waits, since that is quicker than a wait for the queue.
+_MIN_AWAITED_BYTES = 256 << 10
 
 
 class _Hooks:
@@ -150,10 +152,14 @@ def _upload(destination: Buffer, source: Buffer, wait: bool) -> None:
         _upload(scratch := _scratch_like(destination), source, wait)
         return _copy_on_device(destination, scratch)
     order.use(destination, write=True)
-    if not wait and source.is_dense and device.is_pinned(source.address):
-        _enqueue(order, "upload", destination.address, source.address, nbytes := source.nbytes)
+    nbytes = source.nbytes
+    if (not wait or nbytes >= _MIN_AWAITED_BYTES) and source.is_dense and device.is_pinned(source.address):
+        _enqueue(order, "upload", destination.address, source.address, nbytes)
         order.hold((source.owner, order.holds), nbytes)
-        return order.finish()
+        order.finish()
+        if wait:
+            order.queue.wait()
+        return None
     with timed("copy", "upload") as span, order.timer(span):
         data = np.asarray(np.ascontiguousarray(source.host_array())).reshape(-1).view(np.uint8)
         for start in range(0, len(data), _STAGING_BYTES):
