@@ -249,6 +249,32 @@ def test_a_zip_of_tuples_that_is_used_twice(a, n):
         a[k] = item
 
 
+@rejected("items", "`reversed` gives its items only once")
+def test_a_reversed_range_that_is_used_twice(a, n):
+    items = reversed(range(n))
+    a[0] = sum(items)
+    for k in items:
+        a[k] = k
+
+
+@rejected("sum(items)", "`reversed` gives its items only once")
+def test_a_reversed_array_from_before_a_loop(a, n):
+    items = reversed(a)
+    for k in range(n):
+        a[k] = sum(items)
+
+
+@rejected("zip(items, items, strict=True)", "`reversed` gives its items only once")
+def test_a_reversed_tuple_that_is_used_twice(a, n):
+    items = reversed((n, 4))
+    zip(items, items, strict=True)
+
+
+@rejected("reversed(enumerate((n, 4)))", "cannot be reversed")
+def test_an_iterator_that_is_reversed(a, n):
+    reversed(enumerate((n, 4)))
+
+
 @rejected("list(pairs)", "`enumerate` gives its items only once")
 def test_an_enumerate_of_a_tuple_that_is_used_twice(a, n):
     pairs = enumerate((n, 4))

@@ -32,7 +32,7 @@ class Comprehension:
         names = frozenset(name for clause in node.generators for name in source.assigned_in(clause))
         self.frame = dataclasses.replace(cx.frame, local_names=names, enclosing=cx.frame, declared={})
         self.cx, self.node, self.evaluate, self.test = cx, node, evaluate, test
-        self.outermost = evaluate(cx, node.generators[0].iter)
+        self.outermost = iteration.unwrapped(cx, evaluate(cx, node.generators[0].iter))
 
     def as_list(self) -> ListValue:
         try:
@@ -77,6 +77,7 @@ class Comprehension:
     def expand(self, clauses: list[ast.comprehension], items: Any, may_defer: bool) -> Expansion:
         """Unrolls the clauses. Between two items, the current frame is that of whatever takes them."""
         cx, clause = self.cx, clauses[0]
+        items = iteration.unwrapped(cx, items)
         if not (may_defer or iteration.may_expand(items)):
             items = tuple(iteration.unrolled(cx, items))
         for item in iteration.one_by_one(cx, items):

@@ -56,18 +56,20 @@ class RunTimeLength(Exception):
 
 # A Python generator that translates each item when it is asked for. It may raise `RunTimeLength`.
 Expansion = Generator[Any, None, None]
+Plain = tuple[Any, ...] | range | RunTimeRange | View
 
 
 @dataclass(frozen=True, eq=False)
 class Iterator(Deferred):
-    """A `zip`, `enumerate`, `map` or generator. As in Python, each item is made when it is taken, and once.
+    """A `zip`, a generator or the like. As in Python, each item is made when it is taken, and once.
 
     `items` is a sequence or, where they cannot be counted, a function of the last two arguments of `each`.
-    Those may yet prove to be of constant number, if there is a way to `expand` them.
+    Those may yet prove to be of constant number, if there is a way to `expand` them. A `reversed` may instead
+    hold a plain tuple, range or view, which `unwrapped` gives to whatever takes the items.
     """
 
     name: str
-    items: Indexed | Callable[[ast.stmt, Visit], None]
+    items: Indexed | Callable[[ast.stmt, Visit], None] | Plain
     expand: Callable[[], Expansion] | None = None
 
     def describe(self) -> str:
@@ -79,6 +81,12 @@ def _consume(cx: Context, iterator: Iterator) -> Any:
         cx.fail(f"{iterator.name} gives its items only once; write it where it is used, or make it a `tuple`")
     cx.consumed[iterator] = None
     return iterator.items
+
+
+def unwrapped(cx: Context, value: Any) -> Any:
+    """Uses up an iterator over a plain sequence, and gives that sequence. Anything else is unchanged."""
+    is_plain = isinstance(value, Iterator) and not (isinstance(value.items, Indexed) or callable(value.items))
+    return _consume(cx, value) if is_plain else value
 
 
 def is_counted(value: Any) -> bool:
@@ -115,6 +123,7 @@ def one_by_one(cx: Context, value: Any) -> Expansion:
 
 def expanded(cx: Context, value: Any) -> Any:
     """A tuple of all the items of an iterator, if their number is constant. Anything else is unchanged."""
+    value = unwrapped(cx, value)
     if not (isinstance(value, Iterator) and may_expand(value)):
         return value
     undo = cx.checkpoint()
@@ -127,7 +136,7 @@ def expanded(cx: Context, value: Any) -> Any:
 
 def indexed(cx: Context, over: Any, subject: str = "the array") -> Indexed:
     """Anything iterable whose items can be counted beforehand, as a sequence."""
-    over = arrays.fresh(cx, over)
+    over = arrays.fresh(cx, unwrapped(cx, over))
     if not is_counted(over) and isinstance(over, Iterator | Pipeline):
         cx.fail(f"the items of {describe(over)} cannot be counted beforehand; use a `tuple` or a counter")
     match over:
@@ -303,7 +312,7 @@ def _reversed(cx: Context, over: RunTimeRange) -> tuple[list[ir.Value], Callable
 
 def mapped(cx: Context, over: Any, function: Callable[[Any], Any], subject: str = "the array") -> Iterator:
     """A generator of `function(item)` for each item."""
-    if is_counted(over):
+    if is_counted(over := unwrapped(cx, over)):
         items = indexed(cx, tuple(over) if is_unrolled(over) else over, subject)
         return Iterator(cx.loops(), "a generator", replace(items, item=lambda i: function(items.item(i))))
 

@@ -274,7 +274,7 @@ def _while(cx: Context, node: ast.While) -> None:
 
 
 def _for(cx: Context, node: ast.For) -> None:
-    over = memory.as_view(cx, expressions.evaluate(cx, node.iter))
+    over = memory.as_view(cx, iteration.unwrapped(cx, expressions.evaluate(cx, node.iter)))
 
     def whole(exit: Join) -> None:
         visit = functools.partial(_iteration, cx, node, exit)

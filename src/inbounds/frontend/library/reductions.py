@@ -59,7 +59,7 @@ RULES[math.prod] = lambda cx, items, /, *, start=1: _accumulate(ast.Mult, cx, it
 
 def _search(wanted: bool, cx: Context, items: Any, /) -> Any:
     """`any`, which looks for a true item, or `all`, which looks for a false one."""
-    if iteration.is_unrolled(items):
+    if iteration.is_unrolled(items := iteration.unwrapped(cx, items)):
         return operators.combine(cx, ast.BitOr if wanted else ast.BitAnd, list(items))
     return iteration.search(cx, items, wanted)
 

@@ -59,14 +59,19 @@ def _range(cx: Context, first: Any, stop: Any = None, step: Any = 1, /) -> RunTi
 
 
 @implements(reversed)
-def _reversed(cx: Context, items: Any, /) -> Any:
-    items = memory.as_view(cx, items)
+def _reversed(cx: Context, items: Any, /) -> Iterator:
+    if isinstance(items, Iterator):
+        cx.fail(f"{describe(items)} cannot be reversed; make it a `tuple`, or reverse what it runs over")
+    return Iterator(cx.loops(), "a `reversed`", _backwards(cx, memory.as_view(cx, items)))
+
+
+def _backwards(cx: Context, items: Any) -> Any:
     if isinstance(items, RunTimeRange):
-        return dataclasses.replace(items, backwards=not items.backwards)
+        return dataclasses.replace(items, backwards=True)
     if isinstance(items, View):
         return memory.narrow(cx, items, [slice(None, None, -1)], "the array")
     if isinstance(items, Ragged | TileGrid | arrays.ArrayExpression | SmallArray):
-        return Iterator(cx.loops(), "a `reversed`", iteration.backwards(cx, iteration.indexed(cx, items)))
+        return iteration.backwards(cx, iteration.indexed(cx, items))
     return items[::-1] if isinstance(items, range) else _tuple(cx, items)[::-1]
 
 
@@ -82,7 +87,7 @@ def _list(cx: Context, items: Any = (), /) -> ListValue:
 
 @implements(control.unroll)
 def _unroll(cx: Context, items: Any) -> tuple[Any, ...]:
-    if isinstance(items, RunTimeRange):
+    if isinstance(items := iteration.unwrapped(cx, items), RunTimeRange):
         cx.fail("`ib.unroll` needs a constant range; make its bounds `ib.Const`")
     return _tuple(cx, items)
 
@@ -93,6 +98,7 @@ def _with_constant_items(items: Any) -> Any:
 
 @implements(zip)
 def _zip(cx: Context, *sequences: Any, strict: Any = False) -> Any:
+    sequences = tuple(iteration.unwrapped(cx, each) for each in sequences)
     if all(map(iteration.is_unrolled, sequences)):
         rows = operators.at_compile_time(cx, lambda: tuple(zip(*sequences, strict=strict)))
         return Iterator(cx.loops(), "a `zip`", iteration.indexed(cx, rows))
@@ -114,7 +120,7 @@ def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
     if not isinstance(first, int):
         first = python_int(cx.cast(numbers.integer(cx, start, "`start`"), i64))
 
-    if not iteration.is_counted(iterable):
+    if not iteration.is_counted(iterable := iteration.unwrapped(cx, iterable)):
         return inlining.inline_own(cx, recipes.counted, [iterable, first])
 
     def numbered(index: arrays.Extent, item: Any) -> tuple[Any, Any]:
@@ -148,6 +154,7 @@ def _next(cx: Context, iterator: Any, /, *default: Any) -> Any:
 
 @implements(itertools.product)
 def _product(cx: Context, *sequences: Any, repeat: Any = 1) -> Any:
+    sequences = tuple(iteration.unwrapped(cx, each) for each in sequences)
     factors = sequences * numbers.constant_integer(cx, repeat, "`repeat`")
     if len(factors) not in (2, 3) or not all(
         isinstance(each, tuple | range | RunTimeRange) for each in factors
