@@ -120,8 +120,9 @@ class Assembler:
             assert specialisation.device.features.host_memory, f"{name} runs on a GPU, but is in HOST_KERNELS"
             return
         # Where there is a GPU, the tests' CUDA variants go through the driver's own assembler.
-        is_interpreted = ib.settings.interpret or ib.settings.detect_races
-        if specialisation.device.name == "cpu" and not (self.has_gpu or is_interpreted):
+        # A CPU run reuses an interpreted run's specialisation. Those are many, so they need EVERY_GPU=1.
+        is_left_out = (ib.settings.interpret or ib.settings.detect_races) and not os.environ.get("EVERY_GPU")
+        if specialisation.device.name == "cpu" and not (self.has_gpu or is_left_out):
             self.pending.append(specialisation)
 
     # Specialisations that differ only for the CPU lower to one text, which LLVM need see only once.

@@ -143,6 +143,7 @@ def inspect():
 
 @pytest.mark.parametrize("setting", ["interpret", "detect_races"])
 def test_a_breakpoint_shows_the_variables(monkeypatch, setting):
+    monkeypatch.delenv("EVERY_GPU", raising=False)  # No GPU can run this kernel.
     stops = []
     monkeypatch.setattr(sys, "breakpointhook", lambda: stops.append(dict(sys._getframe(1).f_locals)))
     with ib.settings.override(**{setting: True}):
