@@ -9,7 +9,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.features import features_of
 from inbounds.batching.streams import Streams, lengths_of, take
-from inbounds.kernels.concatenate import concatenate_disjoint
+from inbounds.kernels.concatenate import VECTOR_BYTES, concatenate_disjoint
 
 _ALIGNMENT = 256
 WORD_BYTES = 4
@@ -34,6 +34,11 @@ class BufferLayout:
         if isinstance(buffer, np.ndarray):
             return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in places]
         return [buffer[start : start + count * dtype.itemsize].view(dtype) for start, count, dtype in places]
+
+
+def padded_size(size: int) -> int:
+    """Round up the size of a buffer of streams to whole vectors, so that a decoder can read it in place."""
+    return size + -size % VECTOR_BYTES
 
 
 def staging_buffer(size: int, device: str) -> ib.Array:

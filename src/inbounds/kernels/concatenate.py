@@ -8,7 +8,8 @@ from inbounds.kernels.aliasing import require_disjoint
 PIECE = 1 << 17
 """The elements that a thread copies. Dividing the destination spreads a few long arrays as well as many."""
 MAX_SERIAL = 4 * PIECE  # Waking another core would take longer than copying this.
-_VECTOR = 16
+VECTOR_BYTES = 16
+"""The bytes in one of `copy_nontemporal`'s stores."""
 _UNBOUNDED = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
 
 
@@ -28,7 +29,7 @@ def concatenate_disjoint(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> N
         piece = PIECE if len(out) > MAX_SERIAL else max(len(out), 1)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
         # The fallback may give the kernel a copy, which has another address.
-        misalignment = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
+        misalignment = out.ctypes.data % VECTOR_BYTES if is_flat and not ib.settings.host_fallback else None
         _copy_piece.forall(max(-(-len(out) // piece), 1))(out, items, starts, piece, misalignment)
 
 
@@ -62,7 +63,7 @@ def _copy_piece(
             if misalignment is None:
                 _copy(target, source)
             else:
-                copy_nontemporal(target, source, min(-(misalignment + first) % _VECTOR, count))
+                copy_nontemporal(target, source, min(-(misalignment + first) % VECTOR_BYTES, count))
 
 
 @ib.function
@@ -77,11 +78,11 @@ def copy_nontemporal(target: ib.Array, source: ib.Array, lead: int) -> None:
 
     The old contents then need not be read, and an upload need not fetch the bytes from each core's cache.
     """
-    count = (len(source) - lead) // _VECTOR
-    end = lead + count * _VECTOR
+    count = (len(source) - lead) // VECTOR_BYTES
+    end = lead + count * VECTOR_BYTES
     _copy(target[:lead], source[:lead])
-    rows = target[lead:end].reshape((count, _VECTOR))
+    rows = target[lead:end].reshape((count, VECTOR_BYTES))
     for row in range(count):
-        run = source[lead + row * _VECTOR :][:_VECTOR]
-        ib.store_vector(rows, (row, 0), tuple(run[k] for k in range(_VECTOR)), cached=False)
+        run = source[lead + row * VECTOR_BYTES :][:VECTOR_BYTES]
+        ib.store_vector(rows, (row, 0), tuple(run[k] for k in range(VECTOR_BYTES)), cached=False)
     _copy(target[end:], source[end:])

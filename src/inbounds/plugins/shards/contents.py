@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 import inbounds as ib
-from inbounds.kernels.concatenate import copy_nontemporal
+from inbounds.batching.staging import padded_size
+from inbounds.kernels.concatenate import VECTOR_BYTES, copy_nontemporal
 from inbounds.plugins.shards.table import Samples, repeated
 
-_VECTOR_BYTES = 16
 _MIN_USED_SHARE = 0.75
 
 
@@ -22,7 +22,7 @@ def gather(buffers: ib.Array, ranges: ib.Array, pinned: bool) -> ib.Slices:
     distinct = dict(zip(identities.tolist(), buffers.tolist(), strict=True))
     order = sorted(distinct)
     starts, total = sizes.cumsum() - sizes, int(sizes.sum())
-    out = allocate(total + -total % _VECTOR_BYTES, pinned)
+    out = allocate(padded_size(total), pinned)
     out[total:] = 0
     sources, numbers = [distinct[each] for each in order], np.searchsorted(order, identities)
     _copy_range.forall(len(starts))(out, starts, sources, numbers, np.ascontiguousarray(ranges))
@@ -40,7 +40,7 @@ def _copy_range(
 ) -> None:
     at = ib.global_id()
     start, source = starts[at], buffers[numbers[at]][ranges[at, 0] :][: ranges[at, 1]]
-    copy_nontemporal(out[start:][: len(source)], source, min(-start % _VECTOR_BYTES, len(source)))
+    copy_nontemporal(out[start:][: len(source)], source, min(-start % VECTOR_BYTES, len(source)))
 
 
 def compacted(samples: Samples) -> Samples:

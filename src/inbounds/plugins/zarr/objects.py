@@ -11,14 +11,12 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.features import features_of
-from inbounds.batching.rounding import round_up
-from inbounds.batching.staging import staging_buffer
+from inbounds.batching.staging import padded_size, staging_buffer
 from inbounds.image.io.files import read_error
 from inbounds.kernels.concatenate import concatenate_disjoint
 
 DOCUMENTS = "zarr.json", ".zarray", ".zgroup"
 UNKNOWN, MISSING = -1, -2
-_WORD_BYTES = 16
 _MISSING_ERRNOS = errno.ENOENT, errno.ENOTDIR, errno.EISDIR
 
 
@@ -34,7 +32,7 @@ class Fetched(NamedTuple):
 def joined(parts: list[Any], device: str) -> tuple[ib.Array, ib.Array]:
     """Return a staging buffer with some runs of bytes, and where each starts."""
     ends = np.cumsum([0, *map(len, parts)])
-    buffer = staging_buffer(round_up(int(ends[-1]), _WORD_BYTES), device)
+    buffer = staging_buffer(padded_size(int(ends[-1])), device)
     concatenate_disjoint(
         buffer, [np.frombuffer(memoryview(part).toreadonly(), np.uint8) for part in parts], ends[:-1]
     )

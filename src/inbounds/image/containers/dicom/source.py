@@ -12,7 +12,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.lazy_import import load
-from inbounds.batching.staging import staging_buffer
+from inbounds.batching.staging import padded_size, staging_buffer
 from inbounds.batching.streams import take
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.columns import Indices, Mask, groups_of, starts_of
@@ -25,7 +25,6 @@ from inbounds.image.io.urls import Url, as_urls, has_url, redact
 _CHUNK = 1 << 20
 _MAX_SLICED_RANGES = 8  # So few are not worth compiling a kernel for.
 _MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
-_VECTOR_BYTES = 16  # A decoder uploads from a buffer in place only in units of this size.
 
 
 class HeldFile(NamedTuple):
@@ -209,7 +208,7 @@ def _held_among(inputs: Sequence[Any]) -> dict[int, HeldFile]:
 def new_buffer(size: int, device: str = "cpu") -> ib.Array:
     """Host memory for at least so many bytes, from which a device can upload."""
     ib.Event(device)  # Pinned memory belongs to a GPU's context, which this creates.
-    buffer = staging_buffer(size + -size % _VECTOR_BYTES, device if size <= _MAX_PINNED_BYTES else "cpu")
+    buffer = staging_buffer(padded_size(size), device if size <= _MAX_PINNED_BYTES else "cpu")
     buffer[size:] = 0
     return buffer
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.rounding import ceil_div
+from inbounds.batching.staging import padded_size
 from inbounds.image.io.remote.retries import MAX_REQUESTS
 
 Row: TypeAlias = tuple[int, int, int]
@@ -17,7 +18,6 @@ _MAX_GAP = 64 << 10  # A gigabit link carries this in the processor time that on
 _GAP_SHARE, _FEW_REQUESTS = 1 / 5, 32
 _MIN_REQUEST_BYTES, _MAX_REQUEST_BYTES = 1 << 20, 8 << 20
 _MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
-_VECTOR_BYTES = 16
 
 
 class Runs(NamedTuple):
@@ -51,7 +51,7 @@ def requests_for(rows: list[Row], held: int) -> Iterator[Row]:
 def new_buffer(size: int, pinned: bool = False) -> ib.Array:
     """Allocate room for so many bytes, padded with zeros to the units in which a decoder reads in place."""
     allocate = ib.pinned if pinned and size <= _MAX_PINNED_BYTES else ib.empty
-    buffer = allocate(size + -size % _VECTOR_BYTES, np.uint8)
+    buffer = allocate(padded_size(size), np.uint8)
     buffer[size:] = 0
     return buffer
 
