@@ -24,9 +24,9 @@ Fill: TypeAlias = float | Sequence[float] | Literal["background"] | None
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 
 
-def as_rows(regions: Any) -> ib.Array:
+def as_rows(regions: Any, subject: str = "regions") -> ib.Array:
     """Give the regions as an array of integers with a row (y0, x0, y1, x1) for each."""
-    expected = "regions are rows of four integers (y0, x0, y1, x1)"
+    expected = f"{subject} are rows of four integers (y0, x0, y1, x1)"
     try:
         rows = np.asarray(regions if hasattr(regions, "shape") else list(regions))
     except (TypeError, ValueError):

@@ -17,6 +17,7 @@ from inbounds.batching.features import block_threads
 from inbounds.batching.scheduler import own_stream
 from inbounds.batching.staging import Uploader
 from inbounds.image.containers.assembly import interleave
+from inbounds.image.containers.region_arguments import as_rows
 from inbounds.image.containers.tiled import BACKGROUND
 from inbounds.image.core import arguments
 from inbounds.image.core.geometry import unreduced
@@ -66,7 +67,7 @@ class Patches:
             raise ValueError(f"each of the {count} slides needs a list of regions, and one level")
         if page is not None and (channel is not None or z or t):
             raise TypeError("`page` counts through all the pages, so it excludes `channel`, `z` and `t`")
-        rows = [self._as_rows(number, each) for number, each in enumerate(regions)]
+        rows = [self._checked_rows(number, each) for number, each in enumerate(regions)]
         self.regions = np.concatenate([np.zeros((0, 4), np.int64), *rows])
         self.slide_numbers = np.arange(count).repeat(list(map(len, rows)))
         self.levels, self.fill = list(map(operator.index, np.broadcast_to(level, count))), fill
@@ -76,17 +77,11 @@ class Patches:
     def __len__(self) -> int:
         return len(self.regions)
 
-    def _as_rows(self, number: int, regions: Any) -> ib.Array:
-        expected = f"the regions of {self._name_of(number)} must be rows of integers (y0, x0, y1, x1)"
-        try:
-            rows = np.asarray(regions) if len(regions) else np.zeros((0, 4), np.int64)
-        except (TypeError, ValueError):
-            rows = np.zeros(0)
-        if rows.dtype.kind not in "iu" or rows.shape[1:] != (4,):
-            raise ValueError(f"{expected}, not {regions!r:.80}")
+    def _checked_rows(self, number: int, regions: Any) -> ib.Array:
+        rows = as_rows(regions, subject := f"the regions of {self._name_of(number)}")
         if len(empty := np.flatnonzero((rows[:, 2:] <= rows[:, :2]).any(axis=1))):
             found = f"row {empty[0]} is {tuple(rows[empty[0]].tolist())}"
-            raise ValueError(f"{expected} with y0 < y1 and x0 < x1, but {found}")
+            raise ValueError(f"{subject} must have y0 < y1 and x0 < x1, but {found}")
         return rows.astype(np.int64)
 
     def _name_of(self, number: int, column: str = "the patches") -> str:
