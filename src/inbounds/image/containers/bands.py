@@ -16,20 +16,27 @@ from inbounds.image.io.source import ByteSource
 
 Bands: TypeAlias = int | str | Sequence[int | str] | None
 """Numbers from 0 or names, in the order that is wanted. None is all the bands."""
+Names: TypeAlias = Callable[[], Sequence[str | None]]
+"""Names may cost a round trip, so they are got only if needed."""
 
 
-def band_indices(bands: Any, count: int, names: Callable[[], Sequence[str | None]]) -> list[int]:
-    """Check a choice among so many bands. The names may cost a round trip, so they are got only if needed."""
-    indices = []
-    for band in [bands] if np.ndim(bands) == 0 else bands:
-        if isinstance(band, str):
-            if (found := names().count(band)) != 1:
-                problem = f"{found} bands are" if found else "no band is"
-                raise ValueError(f"{problem} named {band!r}: the names are {list(names())}")
-            band = names().index(band)
-        if not -count <= (index := operator.index(band)) < count:
-            raise IndexError(f"there is no band {band}: they count from 0, and the last is {count - 1}")
-        indices.append(index % count)
+def checked_index(given: Any, noun: str, count: int, names: Names | None, extent: str) -> int:
+    """Check a number, which may count from the end, or one of the `names`. `extent` says what exists."""
+    if names and isinstance(given, str):
+        if (found := names().count(given)) != 1:
+            problem = f"{found} {noun}s are" if found else f"no {noun} is"
+            raise ValueError(f"{problem} named {given!r}: the names are {list(names())}")
+        given = names().index(given)
+    if not -count <= (index := operator.index(given)) < count:
+        raise IndexError(f"there is no {noun} {given}: {extent}")
+    return index % count
+
+
+def band_indices(bands: Any, count: int, names: Names) -> list[int]:
+    """Check a choice among so many bands."""
+    listed = [bands] if np.ndim(bands) == 0 else bands
+    extent = f"they count from 0, and the last is {count - 1}"
+    indices = [checked_index(band, "band", count, names, extent) for band in listed]
     if not 0 < len(indices) <= count:
         raise ValueError(f"bands must list from 1 to {count} bands, not {len(indices)}")
     return indices

@@ -1,7 +1,6 @@
 """Chooses pages by their channel, focal plane and time, and reads a region of many pages as one batch."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.scheduler import own_stream
 from inbounds.image.containers.assembly import WORD_BYTES
+from inbounds.image.containers.bands import checked_index
 from inbounds.image.containers.joint_regions import JointReader
 from inbounds.image.containers.overlap import read_pixels
 from inbounds.image.containers.regions import RegionReader
@@ -90,15 +90,8 @@ def _check_has_length_one(
 def _index_of(given: int | str, axis: str, axes: Mapping[str, int], names: Sequence[str]) -> int:
     if isinstance(given, bool):
         raise TypeError(f"{axis} is chosen by integers, not by a mask of booleans")
-    if isinstance(given, str) and axis == "channel":
-        if (count := names.count(given)) != 1:
-            problem = f"{count} channels are" if count else "no channel is"
-            raise ValueError(f"{problem} named {given!r}: the names are {list(names)}")
-        given = names.index(given)
-    length = axes.get(axis, 1)
-    if not -length <= (index := operator.index(given)) < length:  # type: ignore[arg-type]
-        raise IndexError(f"there is no {axis} {given}: the pages lie along {dict(axes)}")
-    return index % length
+    named = (lambda: names) if axis == "channel" else None
+    return checked_index(given, axis, axes.get(axis, 1), named, f"the pages lie along {dict(axes)}")
 
 
 def read_runs(readers: list[RegionReader], page_size: int, dtype: np.dtype[Any]) -> ib.Array:
