@@ -6,6 +6,7 @@ from typing import Literal
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 from inbounds.image.exif import XMP_KEYWORD, XMP_PREFIX, XMP_UUID, orientation_of
 
+GEOJP2_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")  # Its box holds GeoTIFF tags.
 PROFILE_SPACE = slice(16, 20)  # These bytes of an ICC profile name its colour space.
 _PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}
 _DECLARED_SPACES = {"grey": "grey", "CMYK": "CMYK", "YCCK": "CMYK", "CIELab": "CIELab"}

@@ -7,7 +7,6 @@ import numpy as np
 
 from inbounds.convert.metadata.model import GDAL_KINDS, Metadata
 
-GEOJP2_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 TAGS = 33550, 33922, 34264, 34735, 34736, 34737
 """ModelPixelScale, ModelTiepoint, ModelTransformation, GeoKeyDirectory, GeoDoubleParams, GeoAsciiParams."""
 GDAL_TAGS = {"GDAL_METADATA": 42112, "GDAL_NODATA": 42113}

@@ -21,7 +21,7 @@ from inbounds.image.codecs.jpeg2000.jp2 import (
 )
 from inbounds.image.exif import XMP_UUID
 from inbounds.image.io.source import ByteSource
-from inbounds.image.metadata import Box, ImageInfo
+from inbounds.image.metadata import GEOJP2_UUID, Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 
 SUPPORTED = set(MetadataKind) - GDAL_KINDS
@@ -127,9 +127,7 @@ def _add_box(metadata: Metadata, source_box: Box) -> None:
         parts = jpeg.split_bytes(body, jpeg.MAX_SEGMENT_BODY - len(start))
         metadata.segments += [jpeg.make_segment(JpegMarker.APP0 + 13, start + part) for part in parts]
     elif (
-        uuid == geotiff.GEOJP2_UUID
-        and not metadata.geotiff_tags
-        and (tags := geotiff.read_geojp2(body)) is not None
+        uuid == GEOJP2_UUID and not metadata.geotiff_tags and (tags := geotiff.read_geojp2(body)) is not None
     ):
         metadata.geotiff_tags = tags
     elif uuid == jpeg_metadata.TRAILING_DATA_UUID:
@@ -167,7 +165,7 @@ def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
     contents = (
         (EXIF_UUID, metadata.exif),
         (XMP_UUID, metadata.xmp),
-        (geotiff.GEOJP2_UUID, geotiff.make_geojp2(metadata)),
+        (GEOJP2_UUID, geotiff.make_geojp2(metadata)),
         (jpeg_metadata.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
         (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),
     )

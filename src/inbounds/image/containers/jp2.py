@@ -24,10 +24,9 @@ from inbounds.image.core.shape import OutputShape, dtype_for, dtype_of
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource, MemorySource, Reopened
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.metadata import ImageInfo
+from inbounds.image.metadata import GEOJP2_UUID, ImageInfo
 
 _COMPRESSION = 34712  # TIFF's number for JPEG 2000.
-_GEOJP2_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _GML_LABEL = b"gml.root-instance"
 _MIN_TILE, _MAX_TILE, _CUTS_PER_SIDE = 64, 4096, 8
 _PIXELS_PER_PASSED_PIXEL = 256
@@ -95,9 +94,9 @@ class Jp2Image(TiledImage):
     @functools.cached_property
     def georeference(self) -> Any:
         boxes, tags = self._info.boxes, {}
-        tiff = next((b.data for b in boxes if b.type == "uuid" and b.data.startswith(_GEOJP2_UUID)), None)
+        tiff = next((b.data for b in boxes if b.type == "uuid" and b.data.startswith(GEOJP2_UUID)), None)
         if tiff is not None:
-            source = MemorySource(tiff[len(_GEOJP2_UUID) :], self.name)
+            source = MemorySource(tiff[len(GEOJP2_UUID) :], self.name)
             with read_directories(source, self._limits, True) as found:
                 tags = read_geotags(found.tiff.pages.first)
         labelled = (
