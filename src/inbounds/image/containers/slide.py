@@ -351,3 +351,14 @@ def _with_errors(results: list[Any], errors: dict[int, DecodeError]) -> list[Any
     for index, error in errors.items():
         results[index] = error
     return results
+
+
+def page_indices(slide: Slide, level: int, pages: Iterable[int]) -> list[int]:
+    """Check the numbers of a level and of some of its pages, and give the pages' numbers from 0."""
+    level = slide._level_index(level)
+    return [slide._page_index(level, page) for page in pages]
+
+
+def is_cosited(slide: Slide, level: int, page: int, color: Color, partial: bool) -> bool:
+    """Whether a reduced pixel of a page is centred on the first of the pixels that it stands for."""
+    return slide._tile_format(slide._level_index(level), page, arguments.as_color(color), partial).is_cosited

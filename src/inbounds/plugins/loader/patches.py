@@ -18,6 +18,7 @@ from inbounds.batching.scheduler import own_stream
 from inbounds.batching.staging import Uploader
 from inbounds.image.containers.assembly import interleave
 from inbounds.image.containers.region_arguments import as_rows
+from inbounds.image.containers.slide import is_cosited, page_indices
 from inbounds.image.containers.tiled import BACKGROUND
 from inbounds.image.core import arguments
 from inbounds.image.core.geometry import unreduced
@@ -193,16 +194,14 @@ class PatchReader:
     def _place_reduced(
         self, slide: image.Slide, level: int, page: int, group: list[int], found: "ReadPatches"
     ) -> None:
-        color, partial = arguments.as_color(self._options["color"]), bool(self._options["partial"])
-        is_cosited = slide._tile_format(slide._level_index(level), page, color, partial).is_cosited
-        areas = unreduced(-(-found.decoded[group] >> self._reduce), self._reduce, is_cosited)
+        cosited = is_cosited(slide, level, page, self._options["color"], bool(self._options["partial"]))
+        areas = unreduced(-(-found.decoded[group] >> self._reduce), self._reduce, cosited)
         found.areas[group] = areas - np.tile(found.regions[group, :2], 2)
 
     def _checked_pages(self, slide: image.Slide, level: int) -> list[int]:
         """A slide that lacks the level or a channel is a bad file, since the others may have them."""
         try:
-            index = slide._level_index(level)
-            return [slide._page_index(index, page) for page in self.patches._pages_of(slide)]
+            return page_indices(slide, level, self.patches._pages_of(slide))
         except (IndexError, ValueError) as error:
             raise image.DecodeError("request", str(error), None) from None
 
