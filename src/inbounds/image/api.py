@@ -238,6 +238,7 @@ def decode_tensor(
         spec=arguments.as_spec(tables, len(files)),
         min_size=framing.least_size,
         select=None if framing.is_plain else framing.select,
+        selects_whole=not framing.crops,
         numbered=True,
         containers=arguments.as_container_options(frame, stored, rescale, display),
         in_groups=True,

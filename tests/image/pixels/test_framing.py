@@ -15,7 +15,7 @@ from plugins.loading import saved
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.options import ContainerOptions
 from inbounds.image.pixels.orientation import orientations_of
 
@@ -112,6 +112,14 @@ def test_a_reduction_does_not_move_the_picture(any_config, reduce, geometry):
     )
     errors = 255 * (reduced - full)[:, :2]
     assert abs(errors[..., 1:-1, 1:-1].mean(axis=(2, 3))).max() < 0.3 and 0 < abs(errors).max() < 2.5
+
+
+def test_whole_images_are_parsed_once(monkeypatch):
+    files, jobs, real = [saved(np.full((64, 96, 3), 200, np.uint8), "JPEG"), b"no image"], [], Batch.__init__
+    monkeypatch.setattr(Batch, "__init__", lambda batch, job: jobs.append(job) or real(batch, job))
+    tensor, errors = image.decode_tensor(files, size=9, reduce=2, errors="return")
+    assert len(jobs) == 1 and errors[0] is None and errors[1]
+    assert_near(tensor[0], np.full((3, 9, 9), 200))
 
 
 def test_every_output_of_a_reduced_region_has_a_sample(device):

@@ -163,13 +163,14 @@ def parse_headers(
     containers: ContainerOptions | None = None,
     in_groups: bool = False,
     select: Callable[[Iterable[Batch]], ib.Array] | None = None,
+    selects_whole: bool = False,
 ) -> Batch:
     """Check the options, read the files, and parse their headers.
 
     `files` are what `InputReader` takes. With `in_groups`, the result may have only the first group of a
     large batch of paths, and its `groups` gives them all. `select` takes the place of `regions`: it gets
-    the groups, parsed only to describe them, and returns a row for each file. `DecodeOptions` and `DecodeJob`
-    explain the other parameters.
+    the groups, parsed only to describe them, and returns a row for each file. If it `selects_whole` images,
+    a lone group is parsed only once. `DecodeOptions` and `DecodeJob` explain the other parameters.
     """
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
@@ -212,6 +213,9 @@ def parse_headers(
             rows = select(Batch(next(jobs), jobs).groups())
         return Batch(job_of(groups[0]), map(job_of, groups[1:]))
     job = DecodeJob(reader.read(device), device, options, rows, spec, limits, numbered, containers)
+    if select and selects_whole:
+        select([batch := Batch(job)])
+        return batch
     if select:
         job.regions = select([Batch(_to_describe(job))])
     return Batch(job)
