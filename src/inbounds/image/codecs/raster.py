@@ -220,10 +220,9 @@ class HostChunk(Chunk):
     spare_bytes = 0
     """So many bytes follow the images in `image_bytes`, for a codec that works in place."""
 
-    def __init__(self, decoder: RasterDecoder, members: ib.Array, on_host: bool = False) -> None:
-        """With `on_host` its device is the CPU, whatever the job's is. See `UploadedChunk`."""
-        super().__init__("cpu" if on_host else decoder.job.device)
-        self.on_host, self.output_threads = on_host, 1 if on_host else decoder.output_threads
+    def __init__(self, decoder: RasterDecoder, members: ib.Array, device: str | None = None) -> None:
+        super().__init__(device or decoder.job.device)
+        self.output_threads = decoder.output_threads
         self.decoder, self.members, self.headers = decoder, members, decoder.header_infos.take(members)
         sizes = decoder.section_sizes.take(members, axis=0)
         ends = sizes.cumsum(axis=0)
@@ -278,27 +277,28 @@ class HostChunk(Chunk):
 
     def launch_whole(self) -> tuple[ib.Array, ib.Array]:
         """Do `launch`, but give the whole, interleaved images whatever the options ask for."""
+        self._decode()
+        return self._on_job_device(self.image_bytes), self.placements["image_start"]
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        if not (output_bytes := self._totals[_OUTPUT]):
+            return self.launch_whole()
+        self._decode()
+        pixels = self._allocate(output_bytes, False)
+        launch = _copy_regions[self.row_grid(self.headers["output_shape"]["height"]), self.output_threads]
+        launch(pixels.view(self.arrays.samples.dtype), self.arrays, self.decoder.job.options.planar)
+        return self._on_job_device(pixels), self.placements["output_start"]
+
+    def _decode(self) -> None:
         self.data, size = self.upload_streams(), self._totals[_WHOLE] + self.spare_bytes
         self.image_bytes = self._allocate(size, self.decoder.job.options.partial)
         self.decoder.decode(self)
         self._failures = self.fetch(self.arrays.failures)
-        return self.image_bytes, self.placements["image_start"]
-
-    def launch(self) -> tuple[ib.Array, ib.Array]:
-        whole, options = self.launch_whole(), self.decoder.job.options
-        if not (output_bytes := self._totals[_OUTPUT]):
-            return whole
-        pixels = self._allocate(output_bytes, False)
-        launch = _copy_regions[self.row_grid(self.headers["output_shape"]["height"]), self.output_threads]
-        launch(pixels.view(self.arrays.samples.dtype), self.arrays, options.planar)
-        return pixels, self.placements["output_start"]
 
     def _allocate(self, size: int, is_zeroed: bool) -> ib.Array:
-        if not self.on_host:
-            return (ib.zeros if is_zeroed else ib.empty)(size, np.uint8, self.device)
-        pixels = staging_buffer(size, self.decoder.job.device)
-        if is_zeroed:
-            pixels[:] = 0
+        return (ib.zeros if is_zeroed else ib.empty)(size, np.uint8, self.device)
+
+    def _on_job_device(self, pixels: ib.Array) -> ib.Array:
         return pixels
 
     def collect(self) -> None:
@@ -308,24 +308,25 @@ class HostChunk(Chunk):
             job.offsets[failed], job.error_codes[failed] = unpack_failure(self._failures[has_failed])
 
 
-class UploadedChunk(Chunk):
-    """A chunk that host threads decode for a GPU, because they are quicker. The GPU gets only its pixels."""
+class UploadedChunk(HostChunk):
+    """A chunk that host threads decode for a GPU, because they are quicker. The GPU gets only its pixels.
 
-    def __init__(self, chunk: HostChunk) -> None:
-        """`chunk` was created `on_host`."""
-        super().__init__(chunk.decoder.job.device)
-        self.members, self._chunk = chunk.members, chunk
+    Its `device` is the CPU until it has been launched. Then it is the job's, for the work on the pixels.
+    """
 
-    def launch_whole(self) -> tuple[ib.Array, ib.Array]:
-        pixels, starts = self._chunk.launch_whole()
-        return self.send(pixels), starts
+    def __init__(self, decoder: RasterDecoder, members: ib.Array) -> None:
+        super().__init__(decoder, members, "cpu")
+        self.output_threads = 1
 
-    def launch(self) -> tuple[ib.Array, ib.Array]:
-        pixels, starts = self._chunk.launch()
-        return self.send(pixels), starts
+    def _allocate(self, size: int, is_zeroed: bool) -> ib.Array:
+        pixels = staging_buffer(size, self.decoder.job.device)
+        if is_zeroed:
+            pixels[:] = 0
+        return pixels
 
-    def collect(self) -> None:
-        self._chunk.collect()
+    def _on_job_device(self, pixels: ib.Array) -> ib.Array:
+        Chunk.__init__(self, self.decoder.job.device)  # As an uploader for the CPU it has held nothing.
+        return self.send(pixels)
 
 
 @ib.kernel

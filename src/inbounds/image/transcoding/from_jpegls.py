@@ -15,7 +15,7 @@ from inbounds.image.codecs.jpeg2000.encoder.template import (
     default_color_boxes,
 )
 from inbounds.image.codecs.jpegls.decoder import JpegLsDecoder
-from inbounds.image.codecs.raster import HostChunk, UploadedChunk
+from inbounds.image.codecs.raster import HostChunk
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding.jpeg_metadata import density_box, metadata_boxes
 from inbounds.image.transcoding.reencoding import Reencoder
@@ -41,7 +41,7 @@ def transcode(
 def _transcode_chunk(reencoder: Reencoder, members: ib.Array) -> ChunkTask:
     decoder, job, headers = reencoder.decoder, reencoder.decoder.job, []
     chunk = decoder.plan(members)
-    assert isinstance(chunk, HostChunk | UploadedChunk)
+    assert isinstance(chunk, HostChunk)
     pixels, starts = chunk.launch_whole()
     yield None  # A damaged file's pixels may hold values beyond its depth, so the encoder must not get them.
     chunk.collect()

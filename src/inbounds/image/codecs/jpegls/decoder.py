@@ -73,14 +73,14 @@ class JpegLsDecoder(RasterDecoder):
 
     def plan(self, members: ib.Array) -> Chunk:
         if self.header_infos["variants"][members[0]] & _ON_HOST:
-            return UploadedChunk(JpegLsChunk(self, members, on_host=True))
+            return _UploadedJpegLsChunk(self, members)
         return JpegLsChunk(self, members)
 
     def decode(self, chunk: HostChunk) -> None:
         assert isinstance(chunk, JpegLsChunk)
         (intervals,), own = chunk.resolve(chunk.defer(chunk.intervals)), chunk.arrays
         arrays = RasterChunk(own.data, chunk.image_bytes, own.headers, own.placements, own.failures)
-        with_warps = features.runs_warps(chunk.device) and not chunk.on_host
+        with_warps = features.runs_warps(chunk.device) and not isinstance(chunk, UploadedChunk)
         kernel, threads = (decode_with_warps, _LANES) if with_warps else (decode_with_threads, 1)
         for interleaves_samples in set((chunk.intervals["scan"]["group"] > 1).tolist()):
             kernel[len(intervals), threads](arrays, intervals, interleaves_samples)
@@ -111,3 +111,7 @@ class JpegLsChunk(HostChunk):
         # A launch with only one block wakes no other thread.
         self.intervals = self.intervals.compress(self.intervals["end_row"] | self.intervals["error_code"])
         return data, 4 * starts[:, 0], 4 * sizes[:, 0]
+
+
+class _UploadedJpegLsChunk(UploadedChunk, JpegLsChunk):
+    pass

@@ -70,7 +70,7 @@ class PngDecoder(RasterDecoder):
         if len(members) == 1:
             header = self.details[members[0]]
             if self.is_quicker_on_host(header):
-                return UploadedChunk(_PngHostChunk(self, members, on_host=True))
+                return _UploadedPngChunk(self, members)
             if min(header["filtered_bytes"], header["idat_bytes"] * MAX_RATIO) > bands.MIN_BYTES:
                 chunk = _PngHostChunk(self, members)
                 chunk.bands = in_place.Bands(header, int(self._capacities(header)))
@@ -86,7 +86,9 @@ class PngDecoder(RasterDecoder):
     def decode(self, chunk: HostChunk) -> None:
         assert isinstance(chunk, _PngHostChunk)
         details, is_partial = chunk.details, self.job.options.partial
-        inflater = decompressor_for("zlib", chunk.device) if chunk.on_host else self.inflater
+        inflater = (
+            decompressor_for("zlib", chunk.device) if isinstance(chunk, UploadedChunk) else self.inflater
+        )
         samples, out = chunk.image_bytes, None
         if chunk.bands:  # No pixel is written until its band has been taken out.
             details["is_direct"], samples, out = False, samples[:0], samples[chunk.bands.start :]
@@ -132,3 +134,7 @@ class _PngHostChunk(HostChunk):
         buffer, self.idats = idat.gather(files, self.details, starts, self.device)
         self.tables = expansion.make_tables(files, self.details)
         return buffer, starts, lengths
+
+
+class _UploadedPngChunk(UploadedChunk, _PngHostChunk):
+    pass
