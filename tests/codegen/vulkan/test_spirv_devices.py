@@ -183,9 +183,7 @@ def test_a_kernel_without_checks_pays_nothing_for_faults():
 @ib.kernel
 def needy(out, need: ib.Const):
     t = ib.thread_id()
-    if need == "f64":
-        out[t] = ib.f64(out[t]) * 1.5
-    elif need == "64-bit atomics":
+    if need == "64-bit atomics":
         ib.atomic_add(out, 0, 1)
     elif need == "20000 bytes of shared memory":
         slots = ib.shared(2500, ib.i64)
@@ -200,7 +198,6 @@ def needy(out, need: ib.Const):
 @pytest.mark.parametrize(
     "need",
     [
-        "f64",
         "64-bit atomics",
         "20000 bytes of shared memory",
         "atomics on shared memory",

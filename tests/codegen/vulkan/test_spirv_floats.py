@@ -14,6 +14,10 @@ from inbounds.ir.ops import MATH_FUNCTIONS
 from inbounds.ir.types import element_of
 
 DTYPES = [np.float32, np.float64]
+with_and_without_features = pytest.mark.parametrize(
+    ("dtype", "lacks"),
+    [*((dtype, lacks) for dtype in DTYPES for lacks in ({}, {"fuses": ()})), (np.float64, {"f64": False})],
+)
 
 
 def edges(dtype):
@@ -50,11 +54,9 @@ def run(function, *columns):
 
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("may_fuse", [True, False])
-def test_basic_arithmetic_is_correctly_rounded(claim, may_fuse, dtype):
-    if not may_fuse:
-        claim(fuses=())
+@with_and_without_features
+def test_basic_arithmetic_is_correctly_rounded(claim, dtype, lacks):
+    claim(**lacks)
 
     @ib.function
     def basic(a, b):
@@ -80,11 +82,9 @@ def test_basic_arithmetic_is_correctly_rounded(claim, may_fuse, dtype):
 
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("may_fuse", [True, False])
-def test_fma_rounds_once(claim, may_fuse, dtype):
-    if not may_fuse:
-        claim(fuses=())
+@with_and_without_features
+def test_fma_rounds_once(claim, dtype, lacks):
+    claim(**lacks)
 
     @ib.function
     def fused(a, b, c):
@@ -98,6 +98,46 @@ def test_fma_rounds_once(claim, may_fuse, dtype):
         columns = np.concatenate(triples, axis=1)
         expected = [numbers.fused_multiply_add(*row, type=element_of(dtype)) for row in columns.T]
     assert_same(run(fused, *columns)[0], np.array(expected, dtype))
+
+
+@pytest.mark.vulkan
+def test_a_device_without_f64_converts_and_compares_it(claim):
+    claim(f64=False)
+
+    @ib.kernel
+    def kernel(floats, integers, xs, ys):
+        i = ib.global_id()
+        x, y = xs[i], ys[i]
+        n = ib.bit_cast(x, ib.i64) >> i % 64
+        extremes = np.fmin(x, y) + 0.0, np.fmax(x, y) + 0.0  # Either zero may be chosen.
+        for k, value in enumerate((np.ceil(x), np.trunc(x), *extremes, ib.f64(n), ib.f64(ib.u64(n)))):
+            floats[k, i] = value
+        casts = ib.i64(x), ib.u64(x), ib.i32(x), ib.u8(x)
+        for k, value in enumerate((*casts, x <= y, x != y)):
+            integers[k, i] = ib.i64(value)
+
+    limits = np.array([2.0**63, -(2.0**63), 2.0**64, 2.0**31, 255.5])
+    wide = np.concatenate(
+        [limits, np.nextafter(limits, 0), samples(np.float64, 300, 4), np.geomspace(1, 1e20, 99)]
+    )
+    xs, ys = np.hstack([product(edges(np.float64), edges(np.float64)), [wide, -wide]])
+    expected, found = ([np.zeros((6, len(xs)), dtype) for dtype in (float, int)] for _ in range(2))
+    kernel.forall(len(xs))(*expected, xs, ys)
+    BACKENDS[VULKAN].forall(kernel, len(xs))(*found, xs, ys)
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair)
+
+
+@pytest.mark.vulkan
+def test_a_device_without_f64_has_its_maths_functions(claim):
+    claim(f64=False)
+
+    @ib.function
+    def exp(x):
+        return (math.exp(x),)
+
+    columns = operands("exp", np.float64)
+    assert_close("exp", run(exp, *columns)[0], *columns, ulps=2)
 
 
 @pytest.mark.vulkan

@@ -12,6 +12,7 @@ from inbounds.codegen.vulkan.loops import PlainLoops
 from inbounds.codegen.vulkan.rewriter import UNFUSED, Rewriter, refusal
 from inbounds.codegen.vulkan.routines import (
     conversions,
+    doubles,
     exponentials,
     formats,
     integers,
@@ -24,7 +25,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import PROVED, Opcode
-from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Scalar, boolean, f16, f32, f64, i32, i64, u32
+from inbounds.ir.types import NARROW_FLOATS, UNSIGNED, Scalar, boolean, f16, f32, f64, i32, i64, u32, u64
 
 _INTEGER_ROUTINES = {
     Opcode.FUNNEL_LEFT: integers.funnel_left,
@@ -45,6 +46,19 @@ _APPROXIMATED = {Opcode.DIV, "sqrt", "exp", "exp2", "log", "log2"}
 _ROUNDED: dict[Any, tuple[Callable[..., Any], ...]] = {
     Opcode.DIV: (rounding.divide, rounding.fused_divide),
     "sqrt": (rounding.sqrt, rounding.fused_sqrt),
+}
+_DOUBLES: dict[Any, Callable[..., Any]] = {
+    Opcode.ADD: doubles.add,
+    Opcode.SUB: doubles.subtract,
+    Opcode.MUL: doubles.multiply,
+    Opcode.DIV: doubles.divide,
+    Opcode.FMA: rounding.fused_multiply_add,
+    Opcode.EQ: doubles.equal,
+    Opcode.NE: doubles.not_equal,
+    Opcode.LT: doubles.less,
+    Opcode.LE: doubles.less_or_equal,
+    "rint": rounding.rint,
+    **{name: getattr(doubles, name) for name in ("sqrt", "fmin", "fmax", "trunc", "floor", "ceil")},
 }
 _MATH = {
     name: getattr(module, name)
@@ -137,11 +151,12 @@ class Arithmetic(Rewriter):
 
     # Floats
 
+    def is_emulated(self, type: Scalar) -> bool:
+        return type is f64 and not self.device.f64
+
     def require(self, type: Scalar) -> None:
-        """Refuses a kernel that computes in a type which the device lacks, or may compute wrongly."""
+        """Refuses a kernel that computes in a type which the device may compute wrongly."""
         device = self.device
-        if type is f64 and not device.f64:
-            raise refusal(self.original, "f64 arithmetic (shaderFloat64)", self.where)
         is_ieee = type.bits in device.preserves_specials and type.bits in device.rounds_to_even
         if self.exact is Floats.ALL and not (is_ieee or self.original.fast_math):
             controls = (
@@ -158,6 +173,8 @@ class Arithmetic(Rewriter):
         name, type = op.attribute if op.code is Opcode.MATH else op.code, args[0].type
         if name in (Opcode.NEG, "fabs", "copysign"):
             return self.change_sign(name, *args)
+        if self.is_emulated(type):
+            return self.apply(_DOUBLES.get(name) or _MATH[name], *args, result=op.results[0].type)
         self.require(type)
         is_fast = self.original.fast_math
         if self.exact is Floats.NONE or op.attribute == UNFUSED:
@@ -220,9 +237,15 @@ class Arithmetic(Rewriter):
                 self.apply(conversions.narrow, value, result=UNSIGNED[to.itemsize], given=to), to
             )
         if source.is_float and to.is_float:
-            if not self.device.f64 or self.may_flush(f32) or self.may_flush(f64):
+            if self.is_emulated(f64) or self.may_flush(f32) or self.may_flush(f64):
                 return self.apply(conversions.convert, value, result=to, given=to)
             self.require(to)
+        elif self.is_emulated(source):
+            return self.apply(doubles.to_integer, value, result=to, given=to)
+        elif self.is_emulated(to):
+            return self.apply(
+                doubles.from_integer, value if source is u64 else self.cast(value, i64), result=to
+            )
         elif source.is_float:
             self.require(source)
             return self.saturate(value, to) if self.exact is Floats.ALL else None

@@ -144,7 +144,7 @@ def _shifted_down(high: Any, low: Any, count: Any) -> Any:
 
 
 @function
-def _exact_product(a: Any, b: Any) -> Any:
+def wide_product(a: Any, b: Any) -> Any:
     """The product of two regular numbers, and the exponent of the third bit from the top of its words."""
     form, (m, first), (n, second) = FORMATS[a.dtype], unpack(a), unpack(b)
     spare = form.width - form.fraction_bits - 2
@@ -152,8 +152,8 @@ def _exact_product(a: Any, b: Any) -> Any:
 
 
 @function
-def _rounded(high: Any, low: Any, exponent: Any, sign: Any, form: Any) -> Any:
-    """The float nearest to two words that are not both zero, with an exponent as `_exact_product` gives."""
+def rounded(high: Any, low: Any, exponent: Any, sign: Any, form: Any) -> Any:
+    """The float nearest to two words that are not both zero, with an exponent as `wide_product` gives."""
     zeros = clz(high) if high else form.width + clz(low)
     excess = 2 * form.width - zeros - (form.fraction_bits + 3)
     digits = _shifted_down(high, low, excess)[1] if excess > 0 else low << -excess
@@ -168,7 +168,7 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
         return c if product == 0 and is_subnormal(c) else product + c
     if magnitude(c) >= form.infinity:
         return c
-    high, low, exponent = _exact_product(a, b)
+    high, low, exponent = wide_product(a, b)
     if magnitude(c):
         digits, other = unpack(c)
         top, bottom = _shifted_down(
@@ -184,7 +184,7 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
                 return form.float(0)
             if high & form.sign:
                 high, low, sign = ~high + form.unsigned(low == 0), 0 - low, sign_of(c)
-    return _rounded(high, low, exponent, sign, form)
+    return rounded(high, low, exponent, sign, form)
 
 
 # For a device that may take subnormals for zero
@@ -216,7 +216,7 @@ def multiply(a: Any, b: Any) -> Any:
     is_tiny = min(magnitude(a), magnitude(b), magnitude(product)) <= form.least_normal
     if not (is_tiny & is_regular(a) & is_regular(b)):
         return product
-    high, low, exponent = _exact_product(a, b)
+    high, low, exponent = wide_product(a, b)
     is_small = i32(high >> form.width - 3 == 0)
     digits = shift_sticky(high | form.unsigned(low != 0), form.width - 5 - form.fraction_bits - is_small)
     return pack(digits, exponent - is_small, sign_of(product), form)

@@ -54,7 +54,7 @@ class VulkanDevice(Gpu):
         self.target, self.dlpack_device = SpirvTarget(properties), (_DLPACK_VULKAN, ordinal)
         self.features = DeviceFeatures(
             hardware_warps=True,
-            f64=properties.f64,
+            f64=True,
             shared_bytes=properties.shared_bytes - _generators_shared_bytes(properties),
             graphs=True,
             blocks_may_wait=physical.keeps_blocks_running,
