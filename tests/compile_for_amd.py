@@ -6,7 +6,8 @@
 The kernels are those that `audit/workloads.py` launches on the CPU, in the forms that a GPU gets. None runs
 on the driver, which must obey RADV_FORCE_FAMILY, as Mesa 22 to 25 do. VK_DRIVER_FILES names its manifest if
 it is not installed. The exit status is 1 if a kernel is refused, or if the workloads missed one.
-Three are reached only by the files in INBOUNDS_CORPUS.
+Three are reached only by the files in INBOUNDS_CORPUS. Each of the codecs' kernels must also become valid
+SPIR-V for the poorest GPU that "auto" chooses.
 """
 
 import argparse
@@ -23,18 +24,25 @@ from spirv_tools import verify_spirv
 import inbounds as ib
 from inbounds import compression, image, kernels
 from inbounds.kernels import hardware
-from inbounds.runtime.backends.vulkan.physical import physical_devices
+from inbounds.runtime.backends.vulkan.physical import AMD, CODECS_NEED, physical_devices
 from inbounds.runtime.backends.vulkan.pipelines import Pipelines
 from inbounds.runtime.backends.vulkan.target import SpirvTarget, shader_of
 from inbounds.runtime.device.target import Binary
 
-AMD = 0x1002
 PACKAGES = {"library": [kernels], "codecs": [compression, image]}
 
 
 def library(shared_bytes):
     limits = {"shared_memory_per_block": shared_bytes, "shared_memory_per_multiprocessor": shared_bytes}
     return workloads.library([dataclasses.replace(hardware.CPU, **limits)])
+
+
+def valid_shader(analysed, target):
+    (_, *details), code = analysed.passes.compile(target, frozenset(), False, False)
+    shader = shader_of(Binary(code, details))
+    if shutil.which("spirv-val"):
+        verify_spirv(shader.code)
+    return shader
 
 
 def main():
@@ -69,12 +77,11 @@ def main():
             if is_host_kernel(name) or compiled.count(name) >= options.forms:
                 continue
             try:
-                (_, *details), code = analysed.passes.compile(target, frozenset(), False, False)
-                shader = shader_of(Binary(code, details))
-                if shutil.which("spirv-val"):
-                    verify_spirv(shader.code)
+                shader = valid_shader(analysed, target)
                 pipelines.load(shader.code, shader.subgroup_size, analysed)
                 compiled.append(name)
+                if part == "codecs":
+                    valid_shader(analysed, SpirvTarget(CODECS_NEED))
                 print(name, file=sys.stderr, flush=True)
             except (ib.Error, AssertionError) as error:
                 failures.append(f"{name}: {error}")

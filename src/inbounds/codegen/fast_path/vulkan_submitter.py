@@ -47,7 +47,8 @@ _NEXT, _LANE, _NUMBER, _BYTES, NODE_WORDS = range(5)
 
 _MAX_ARGUMENTS = 9  # `vkCmdPipelineBarrier` has this many after the command buffer.
 _AHEAD = 3  # While this many submissions of a lane are unfinished, its new work gathers.
-_MAX_GATHERED = 256
+# A driver's watchdog may time a whole submission, so a long run of slow kernels must not become one.
+_MAX_GATHERED = 32
 _POLL_MICROSECONDS, _WAIT_MICROSECONDS = 100, 100_000
 
 TIMEOUT = 2

@@ -60,7 +60,7 @@ _DOUBLES: dict[Any, Callable[..., Any]] = {
     "rint": rounding.rint,
     **{name: getattr(doubles, name) for name in ("sqrt", "fmin", "fmax", "trunc", "floor", "ceil")},
 }
-_MATH = {
+_MATH: dict[Any, Callable[..., Any]] = {
     name: getattr(module, name)
     for module in (exponentials, trigonometry, special)
     for name in ops.MATH_FUNCTIONS

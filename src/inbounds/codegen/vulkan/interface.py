@@ -77,7 +77,7 @@ class DeviceProperties:
     f16: bool = False
     """shaderFloat16, with all three controls below, apart from other widths. It speeds up conversions."""
     f64: bool = False
-    """shaderFloat64. Without it, routines compute f64 in integers."""
+    """shaderFloat64, with IEEE 754's specials and rounding. Without it, routines compute f64 in integers."""
     # The float widths, of 32 and 64, that have each of these float controls.
     preserves_denormals: tuple[int, ...] = ()  # shaderDenormPreserveFloat*
     keeps_denormals: tuple[int, ...] = ()

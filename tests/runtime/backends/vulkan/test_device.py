@@ -152,6 +152,12 @@ def test_no_other_library_is_given_a_device_address():
     assert not hasattr(array, "__cuda_array_interface__")
 
 
+def test_the_torch_loader_refuses_the_device_by_name():
+    loader = pytest.importorskip("inbounds.plugins.torch", exc_type=ImportError).ImageLoader
+    with pytest.raises(ValueError, match="the loader runs on the CPU or on CUDA, not on vulkan"):
+        loader([b"unread"], batch_size=1, size=8, device=VULKAN)
+
+
 def test_a_driver_is_judged_by_its_results(gpu, monkeypatch):
     claimed = dataclasses.replace(gpu.target.properties, subgroup_size=32)
     monkeypatch.setattr(gpu.physical, "code_properties", lambda: claimed)

@@ -1,6 +1,7 @@
 """What needs no driver: the declarations, the free lists, and choosing from a device's claims."""
 
 import ctypes
+import dataclasses
 import os
 import random
 import shutil
@@ -14,9 +15,10 @@ from harness import run_script
 
 import inbounds as ib
 from inbounds.codegen.fast_path import vulkan_submitter
+from inbounds.codegen.vulkan.interface import REQUIRED_FEATURES
 from inbounds.runtime.backends.vulkan import api, backend, driver
 from inbounds.runtime.backends.vulkan.heaps import FreeRanges, memory_type
-from inbounds.runtime.backends.vulkan.physical import PhysicalDevice
+from inbounds.runtime.backends.vulkan.physical import AMD, CODECS_NEED, INTEL, PhysicalDevice
 
 
 def _claims():
@@ -108,15 +110,28 @@ def test_a_device_is_told_what_it_lacks():
     assert "shaderInt64" in lacks and "a compute queue" in lacks and "shaderInt8" not in lacks
 
 
-@pytest.mark.parametrize("is_gpu", [False, True])
-def test_auto_never_means_a_software_driver(is_gpu, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "maker", "changes", "is_chosen"),
+    [
+        (1, AMD, {}, True),
+        (2, INTEL, {"shared_bytes": 1 << 16, "rounds_to_even": (64, 32)}, True),
+        (1, INTEL, {}, False),
+        (4, AMD, {}, False),
+        (2, AMD, {"buffer_int64_atomics": False}, False),
+        (2, AMD, {"max_threads": 256}, False),
+        (2, AMD, {"rounds_to_even": (64,)}, False),
+    ],
+)
+def test_auto_means_only_a_gpu_that_suits_every_codec(kind, maker, changes, is_chosen, monkeypatch):
     opened, vulkan = [], backend.VulkanBackend()
+    physical = claiming(features=[*REQUIRED_FEATURES, "timelineSemaphore"], deviceType=kind, vendorID=maker)
+    physical.code_properties = lambda: dataclasses.replace(CODECS_NEED, **changes)
     vars(vulkan)["_devices"] = SimpleNamespace(
-        physical_devices=lambda: [claiming(deviceType=1 if is_gpu else 4)],
+        physical_devices=lambda: [physical],
         device=lambda ordinal: opened.append(ordinal) or True,
     )
     monkeypatch.setattr(backend, "_GPU_NODES", [os.devnull])
-    assert vulkan.is_preferred() == bool(opened) == is_gpu
+    assert vulkan.is_preferred() == bool(opened) == is_chosen
 
 
 def test_errors_of_the_driver():

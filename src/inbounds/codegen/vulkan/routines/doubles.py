@@ -19,7 +19,7 @@ from inbounds.codegen.vulkan.routines.formats import (
     sign_of,
     unpack,
 )
-from inbounds.codegen.vulkan.routines.rounding import wide_product, rounded
+from inbounds.codegen.vulkan.routines.rounding import rounded, wide_product
 from inbounds.ir.types import f64, i32, i64, u64
 from inbounds.language.bits import bit_cast, clz
 from inbounds.language.function import function
@@ -70,7 +70,8 @@ def multiply(a: Any, b: Any) -> Any:
     sign = sign_of(a) ^ sign_of(b)
     if not (is_regular(a) & is_regular(b)):
         return _irregular_product(magnitude(a), magnitude(b), sign)
-    return rounded(*wide_product(a, b), sign, _FORM)
+    high, low, exponent = wide_product(a, b)
+    return rounded(high, low, exponent, sign, _FORM)
 
 
 @function

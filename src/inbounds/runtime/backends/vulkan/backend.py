@@ -42,7 +42,8 @@ class VulkanBackend(Backend):
         """A software driver is slower than our own code for the CPU, and even loading one takes long."""
         if sys.platform != "linux" or any(map(os.path.exists, _GPU_NODES)):
             with contextlib.suppress(DeviceUnavailableError):
-                return bool(self.count() and self._devices.physical_devices()[0].is_gpu and self.device(0))
+                suits = self.count() and self._devices.physical_devices()[0].suits_codecs
+                return bool(suits and self.device(0))
         return False
 
     def pinned_bytes(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 from typing import Any
 
@@ -12,9 +13,17 @@ from inbounds.runtime.backends.vulkan.driver import Functions
 
 MAX_QUEUES = 8
 WARP_SIZE = 32
+CODECS_NEED = DeviceProperties(
+    shared_bytes=32 << 10,
+    max_threads=1024,
+    buffer_int64_atomics=True,
+    preserves_specials=(32,),
+    rounds_to_even=(32,),
+)
+"""The least that runs every codec. `tests/compile_for_amd.py` shows that it does."""
 _MAX_PUSH_BYTES = 256
 _UNKNOWN_MULTIPROCESSORS = 32  # Only the drivers of NVIDIA and AMD tell. This is a middling GPU's.
-_VENDORS_WITH_PROGRESS = 0x10DE, 0x1002, 0x8086  # NVIDIA, AMD and Intel, by their PCI numbers.
+NVIDIA, AMD, INTEL = 0x10DE, 0x1002, 0x8086  # Their PCI numbers.
 _GPU_TYPES = (
     api.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     api.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -105,6 +114,10 @@ class PhysicalDevice:
         return self.properties["deviceType"] in _GPU_TYPES
 
     @property
+    def is_discrete(self) -> bool:
+        return bool(self.properties["deviceType"] == api.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
+
+    @property
     def is_nvidia(self) -> bool:
         return self.properties.get("driverID") == api.DRIVER_ID_NVIDIA_PROPRIETARY
 
@@ -112,9 +125,10 @@ class PhysicalDevice:
     def keeps_blocks_running(self) -> bool:
         """Whether a workgroup that has started goes on while others wait. Vulkan does not promise that.
 
-        A software driver gives each a thread of the system's.
+        docs/vulkan.md cites the evidence for each maker. A software driver gives each a thread.
         """
-        return not self.is_gpu or self.properties["vendorID"] in _VENDORS_WITH_PROGRESS
+        makers = (NVIDIA, AMD, INTEL) if self.is_discrete else (NVIDIA, AMD)
+        return not self.is_gpu or self.properties["vendorID"] in makers
 
     @property
     def lacks(self) -> str:
@@ -125,6 +139,14 @@ class PhysicalDevice:
         return ", ".join(missing + ["a compute queue"] * (self.compute_family is None))
 
     @property
+    def suits_codecs(self) -> bool:
+        """Whether this is a GPU on which every codec runs in its parallel form."""
+        if self.lacks or not (self.is_gpu and self.keeps_blocks_running):
+            return False
+        pairs = zip(*map(dataclasses.astuple, (self.code_properties(), CODECS_NEED)), strict=True)
+        return all(set(has) >= set(need) if isinstance(need, tuple) else has >= need for has, need in pairs)
+
+    @property
     def compute_family(self) -> int | None:
         """The family of our queues. Those that cannot draw run side by side, and beside the desktop."""
         able = [n for n, family in enumerate(self.families) if family.queueFlags & api.QUEUE_COMPUTE_BIT]
@@ -133,7 +155,7 @@ class PhysicalDevice:
     @property
     def transfer_family(self) -> int | None:
         """The family of a discrete GPU's copy engines, which move bytes over the bus while kernels run."""
-        if self.properties["deviceType"] == api.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+        if self.is_discrete:
             for number, family in enumerate(self.families):
                 if family.queueFlags & ~api.QUEUE_SPARSE_BINDING_BIT == api.QUEUE_TRANSFER_BIT:
                     return number
@@ -185,6 +207,8 @@ class PhysicalDevice:
         found, features = self.properties, self.features
         threads = min(found["maxComputeWorkGroupInvocations"], found["maxComputeWorkGroupSize"][0], 1024)
         layouts = {f"workgroupMemoryExplicitLayout{access}" for access in ("", "8BitAccess", "16BitAccess")}
+        specials = self._widths("SignedZeroInfNanPreserve")
+        to_even = self._widths("RoundingModeRTE", "roundingModeIndependence")
         return DeviceProperties(
             push_constant_bytes=min(found["maxPushConstantsSize"], _MAX_PUSH_BYTES),
             shared_bytes=found["maxComputeSharedMemorySize"],
@@ -197,10 +221,10 @@ class PhysicalDevice:
             buffer_f32_atomic_add="shaderBufferFloat32AtomicAdd" in features,
             shared_f32_atomic_add="shaderSharedFloat32AtomicAdd" in features,
             f16=self._has_f16(),
-            f64="shaderFloat64" in features,
+            f64="shaderFloat64" in features and 64 in specials and 64 in to_even,
             preserves_denormals=self._widths("DenormPreserve", "denormBehaviorIndependence"),
-            preserves_specials=self._widths("SignedZeroInfNanPreserve"),
-            rounds_to_even=self._widths("RoundingModeRTE", "roundingModeIndependence"),
+            preserves_specials=specials,
+            rounds_to_even=to_even,
             speculates_uniform_loads=found.get("driverID") == api.DRIVER_ID_MESA_LLVMPIPE,
         )
 
