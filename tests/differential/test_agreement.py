@@ -75,6 +75,8 @@ def test_tile_code_agrees_with_the_interpreter_and_with_numpy(device, batch, ass
 
 
 def test_gathers_scans_and_prints_of_tiles_agree_with_the_interpreter_and_with_numpy(device):
-    counts = totals(device, "tile_ops", (22, 728) if device == "cpu" else (22, 411, 728, 738, 890), 3)
+    counts = totals(
+        device, "tile_ops", (22, 157, 728) if device == "cpu" else (22, 157, 411, 728, 738, 890), 3
+    )
 
     assert counts["faults"] < counts["distinct"] == counts["modelled"]

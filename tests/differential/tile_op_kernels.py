@@ -20,7 +20,8 @@ class _OperationWriter(Writer):
         if self.chance(0.2):
             return super().statement()
         self.budget -= 1
-        return self.pick(*[self.rearrange] * 5, self.gather, self.scatter, self.scatter, self.show)()
+        others = self.tally, self.gather, self.scatter, self.scatter, self.show
+        return self.pick(*[self.rearrange] * 4, *others)()
 
     def add(self, tile):
         """Adds a number that depends on the place of each element."""
@@ -100,6 +101,18 @@ class _OperationWriter(Writer):
             self.emit(
                 f"{atomic}({target}, ({self.loaded(shape)}, {self.pick('n', self.loaded(shape))}), {value})"
             )
+        self.emit("ib.barrier()")
+        self.add(f"ib.tiles({cells}, (8, 16))[0, 0]")
+
+    def tally(self):
+        """An atomic on a reduced number happens once for the block, whatever floats are near."""
+        shape, cells = self.some_shape(2), self.filled((8, 16))
+        x = f"ib.tiles({self.filled(shape)}, {shape})[0, 0] % 9"
+        number = self.pick(f"({x}).sum()", f"({x}).max()", f"({x})[0, 0]", f"({x} > 3).any()")
+        value = self.pick(number, f"{number} * 0.5", f"({x} * (n % 4 / 2)).sum()", f"ib.f64({number})")
+        self.emit(f"total += ib.i32(n % 8 / {self.pick(2, 4)})")
+        self.emit("ib.barrier()")
+        self.emit(f"ib.atomic_{self.pick('add', 'add', 'xor')}({cells}, (n % 8, 3), ib.i32({value}))")
         self.emit("ib.barrier()")
         self.add(f"ib.tiles({cells}, (8, 16))[0, 0]")
 

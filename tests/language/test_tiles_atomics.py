@@ -120,6 +120,22 @@ def test_a_reduced_number_is_added_once_for_the_block(backend, threads):
     assert sorted(tickets.tolist()) == [[0] * threads, [128] * threads]
 
 
+def test_floats_of_any_kind_leave_an_atomic_to_one_thread(backend):
+    @ib.kernel
+    def kernel(out, x, y, scale):
+        y[ib.thread_id()] *= scale
+        t = ib.tiles(x, 32)[0]
+        sums = t.sum(), t.sum() * scale, (t * scale).sum(), float(t.sum()), ib.f64(t).sum(), t[3], t.any()
+        for k, value in enumerate((*sums, ib.tile.full(1, 3, ib.i32).sum())):
+            ib.atomic_add(out, k, value)
+        if t.sum() * scale > 1:
+            ib.barrier()
+
+    out = np.zeros(8, np.float32)
+    backend.grid(kernel, 1, 64)(out, np.ones(32, np.float32), np.ones(64, np.float32), 0.5)
+    assert out.tolist() == [32, 16, 16, 32, 32, 1, 1, 3]
+
+
 def test_atomics_of_single_threads_and_elements_stay_as_written(backend):
     @ib.kernel
     def kernel(out, x):

@@ -20,14 +20,12 @@ from inbounds.support.errors import CompileError
 # mark the values that come from a reduction.
 _REDUCTION = ir.Parameter(i64, "<reduction>", ir.Role.SCALAR)
 _REDUCED = Uniformity(relies_on=frozenset({_REDUCTION}))
+_ATOMICS = frozenset({Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE})
 
 
 def run_once(program: ir.Program, access: AccessSummary) -> None:
     """Moves each block-wide atomic into the block's first thread. It changes the program in place."""
-    atomics = [
-        op for op in program.ops({Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE}) if op in program.scalar_atomics
-    ]
-    if not (atomics and program.reduced):
+    if not (program.ops({Opcode.REDUCED}) and (atomics := program.ops(_ATOMICS))):
         return
     analysis = _RaceFreeUniformity(program, access)
     analysis.run()
@@ -41,11 +39,6 @@ def run_once(program: ir.Program, access: AccessSummary) -> None:
                 _in_first_thread(Builder(region, node.where), node, not used.isdisjoint(node.results))
             else:
                 region.append(node)
-
-
-def reduced_copies(program: ir.Program) -> list[ir.Op]:
-    """The selects that copy a tile's result. Each is the same in all threads if its condition is."""
-    return [op for op in program.ops({Opcode.SELECT}) if op.results[0] in program.reduced]
 
 
 def _in_first_thread(out: Builder, atomic: ir.Node, shares_result: bool) -> None:
@@ -67,12 +60,6 @@ class _RaceFreeUniformity(UniformityAnalysis):
     def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         super().__init__(program, access)
         self.paths: dict[ir.Op, Uniformity] = {}
-        self.guards = {op.results[0]: op.args[0] for op in reduced_copies(program)}
-
-    def of(self, value: ir.Value) -> Uniformity:
-        if value in self.guards:
-            return _REDUCED | self.of(self.guards[value])
-        return _REDUCED if value in self.program.reduced else super().of(value)
 
     def contents(self, load: ir.Op) -> Uniformity:
         return VARYING if load.args[0].type is Pointer.LOCAL else UNIFORM
@@ -81,7 +68,9 @@ class _RaceFreeUniformity(UniformityAnalysis):
         """Does nothing: convergence is verified afterwards, on the changed program."""
 
     def result(self, op: ir.Op) -> Uniformity:
-        if op in self.program.scalar_atomics:
+        if op.code is Opcode.REDUCED:
+            return _REDUCED | self.of(op.args[1])
+        if op.code in _ATOMICS:
             self.paths[op] = self.control()
             if (
                 uniformity := self.operands(op) | self.control()

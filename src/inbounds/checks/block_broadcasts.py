@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from inbounds.checks import uniformity
 from inbounds.checks.access import AccessSummary
-from inbounds.checks.block_atomics import reduced_copies
 from inbounds.checks.uniformity import Uniformity, UniformityAnalysis, UniformityLevel
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -21,13 +20,13 @@ def make_convergent(program: ir.Program, access: AccessSummary) -> frozenset[ir.
     try:
         return uniformity.verify(program, access)
     except CompileError:
-        if not program.reduced:
+        if not program.ops({Opcode.REDUCED}):
             raise
     analysis = _AsIfBroadcast(program, access)
     analysis.run()
     for op, marker in analysis.markers.items():
         if marker in analysis.relied_on:
-            op.code, op.args = Opcode.BLOCK_BROADCAST, [op.args[1], ir.Const(i32, 0)]
+            op.code, op.args = Opcode.BLOCK_BROADCAST, [op.args[0], ir.Const(i32, 0)]
     return uniformity.verify(program, access)
 
 
@@ -37,13 +36,13 @@ class _AsIfBroadcast(UniformityAnalysis):
     def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         super().__init__(program, access)
         self.markers = {
-            op: ir.Parameter(i64, "<reduction>", ir.Role.SCALAR) for op in reduced_copies(program)
+            op: ir.Parameter(i64, "<reduction>", ir.Role.SCALAR) for op in program.ops({Opcode.REDUCED})
         }
 
     def result(self, op: ir.Op) -> Uniformity:
         found = super().result(op)
         if op in self.markers and found.level is not UniformityLevel.BLOCK:
-            given = self.of(op.args[0]) | self.control()
+            given = self.of(op.args[1]) | self.control()
             if given.level is UniformityLevel.BLOCK:
                 return Uniformity(relies_on=given.relies_on | {self.markers[op]})
         return found

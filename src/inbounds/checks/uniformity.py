@@ -235,6 +235,8 @@ class UniformityAnalysis:
                 return PER_WARP
             case Opcode.LOAD:
                 return uniformity | self.contents(op)
+            case Opcode.REDUCED:
+                return uniformity
             case code if code in ops.PURE or code is Opcode.SHARED:
                 return self.arithmetic(op, operands, uniformity) if len(operands) in (1, 2) else uniformity
         return VARYING

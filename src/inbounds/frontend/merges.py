@@ -44,7 +44,7 @@ from inbounds.frontend.values import (
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.tiles import TileLayout, blocked
-from inbounds.ir.types import SCALARS, Pointer, boolean, i32, i64, u64
+from inbounds.ir.types import SCALARS, Pointer, boolean, f64, i32, i64, u64
 from inbounds.language.table import Table
 
 
@@ -493,7 +493,12 @@ def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) ->
         else:
             yield from padding.lengths(cx, value)
     elif isinstance(merge, Typed | WeakInt | WeakFloat):
-        yield numbers.convert(cx, value, _passed_as(merge))
+        number = numbers.convert(cx, value, _passed_as(merge))
+        if passed is f64 and isinstance(
+            number, ir.Const
+        ):  # Simplification may put it in its receiver's place.
+            cx.precision.typed.add(number := ir.Const(f64, number.value))
+        yield number
         if isinstance(merge, WeakFloat) and merge.is_mixed:
             yield promotion.is_f32(value)
 

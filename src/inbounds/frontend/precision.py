@@ -34,7 +34,9 @@ _ROUNDING = {
     Opcode.WARP_SCAN,
 }
 # These operations mean the same in f32 and f64, apart from rounding.
-_NARROWABLE = _ROUNDING | {
+_NARROWABLE = {
+    *_ROUNDING,
+    *ops.MARKS,
     Opcode.NEG,
     Opcode.SELECT,
     Opcode.SHUFFLE,

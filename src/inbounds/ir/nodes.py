@@ -281,7 +281,10 @@ Geometry = Grid | Forall
 
 @dataclass(eq=False, repr=False, slots=True)
 class Program:
-    """One kernel, specialised on the types of its arguments. A thread ends by leaving `body`."""
+    """One kernel, specialised on the types of its arguments. A thread ends by leaving `body`.
+
+    Its tables name only parameters, which no pass replaces. A fact about any other value is an operation.
+    """
 
     name: str
     geometry: Geometry
@@ -294,9 +297,6 @@ class Program:
     # Each pair of arguments of which a slice of the first is assigned from the second. They may not overlap.
     copies: set[tuple[Parameter, Parameter]] = field(default_factory=set)
     partitioned: set[Value] = field(default_factory=set)  # The arguments made by `ib.partition`.
-    # The numbers that tiles are reduced to, and the atomics that are not applied to a tile's elements.
-    reduced: set[Value] = field(default_factory=set)
-    scalar_atomics: set[Node] = field(default_factory=set)
     remarks: list[Remark] = field(default_factory=list)
 
     def checks(self) -> list[AnyCheck]:

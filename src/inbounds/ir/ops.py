@@ -84,6 +84,11 @@ class Opcode(enum.Enum):
     # (values of any types...). Attribute: a `debug_info.Scope`. Only the interpreter can run it.
     BREAKPOINT = enum.auto()
 
+    # Copies that carry what the front end knows to `checks/block_atomics.py`. No folding looks through them,
+    # and they are removed once convergence is verified.
+    REDUCED = enum.auto()  # (value, bool): a tile's result, which is the same in all threads if the bool is
+    PER_THREAD = enum.auto()  # (value): an operand of an atomic that each thread makes, even if all agree
+
     # A marker for the uniformity analysis, which emits no code: all threads of the block must reach it
     # together, and with equal operands.
     REQUIRE_UNIFORM = enum.auto()
@@ -127,13 +132,14 @@ ATOMICS = _span(Opcode.ATOMIC, Opcode.ATOMIC_STORE)
 BLOCK_COLLECTIVES = _span(Opcode.BARRIER, Opcode.BLOCK_BROADCAST)
 WARP_COLLECTIVES = _span(Opcode.SHUFFLE, Opcode.WARP_SYNC)
 COLLECTIVES = BLOCK_COLLECTIVES | WARP_COLLECTIVES
+MARKS = _span(Opcode.REDUCED, Opcode.PER_THREAD)
 COPIES = _span(Opcode.COPY, Opcode.AWAIT_COPIES)
 NEEDS_WHOLE_BLOCK = BLOCK_COLLECTIVES | {Opcode.REQUIRE_UNIFORM, Opcode.MATMUL}
 WRITES = frozenset({Opcode.STORE, Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE, Opcode.ATOMIC_STORE})
 # Operations whose result depends on their operands alone.
 PURE = ARITHMETIC | IDENTITIES | {Opcode.ELEMENT, Opcode.ADDRESS, Opcode.TABLE}
 # Operations that may be dropped when nothing uses their results.
-REMOVABLE = PURE | {Opcode.LOAD, Opcode.SHARED, Opcode.LOCAL}
+REMOVABLE = PURE | MARKS | {Opcode.LOAD, Opcode.SHARED, Opcode.LOCAL}
 
 WARP_SIZE = 32
 

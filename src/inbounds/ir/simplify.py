@@ -6,7 +6,7 @@ import itertools
 
 from inbounds.ir import nodes as ir
 from inbounds.ir.dataflow import closure, same, sources
-from inbounds.ir.ops import IDENTITIES, REMOVABLE, Opcode
+from inbounds.ir.ops import IDENTITIES, MARKS, REMOVABLE, Opcode
 
 
 def simplify(program: ir.Program) -> None:
@@ -15,6 +15,19 @@ def simplify(program: ir.Program) -> None:
     while _forward_unchanging(program):
         pass
     remove_unused(program)
+
+
+def remove_marks(program: ir.Program) -> None:
+    """Replaces each of `ops.MARKS` by the value that it copies."""
+    copied: dict[ir.Value, ir.Value] = {}
+    for op in program.ops(MARKS):
+        copied[op.results[0]] = copied.get(op.args[0], op.args[0])
+    if copied:
+        for node in ir.walk(program.body.body):
+            _replace_arguments(node, copied)
+        for node in (program.body, *ir.walk(program.body.body)):
+            for region in node.regions:
+                region[:] = [each for each in region if copied.keys().isdisjoint(each.results)]
 
 
 def _replace_arguments(node: ir.Node, replacements: dict[ir.Value, ir.Value]) -> None:

@@ -30,7 +30,8 @@ def _print(cx: Context, *values: Any, sep: Any = " ", end: Any = "\n", flush: An
 
 def _record(cx: Context, words: list[ir.Value]) -> None:
     log = cx.log = cx.log or ir.Parameter(Pointer.GLOBAL, "<log>", ir.Role.DATA)
-    used = cx.op(Opcode.ATOMIC, log, ir.Const(u64, len(words)), type=u64, attribute="add")
+    count = cx.op(Opcode.PER_THREAD, ir.Const(u64, len(words)))
+    used = cx.op(Opcode.ATOMIC, log, count, type=u64, attribute="add")
 
     def append() -> None:
         for offset, word in enumerate(words, 1):

@@ -20,8 +20,9 @@ from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import RULES, implements, method_of, overloads
 from inbounds.frontend.tiles import elementwise, padding, reductions, registers, shapes
 from inbounds.frontend.values import AnyTile, Complex, Number, describe, known, python_int
+from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import f32
+from inbounds.ir.types import boolean, f32
 from inbounds.language import block, tile
 
 _TILE = (AnyTile,)
@@ -127,8 +128,8 @@ def _search(wanted: bool, cx: Context, a: AnyTile, axis: Any = None, keepdims: A
             cx, ast.NotEq if wanted else ast.Eq, reductions.reduce("max", hits, cx, axis, keepdims), 0
         )
     own = functools.reduce(functools.partial(cx.op, Opcode.OR), registers.to_registers(cx, hits).values)
-    found = cx.invoke(block.any, [Number(own)], {})
-    cx.program.reduced.add(found.value)
+    vote = cx.invoke(block.any, [Number(own)], {}).value
+    found = Number(cx.op(Opcode.REDUCED, vote, ir.Const(boolean, True)))
     return found if wanted else operators.unary(cx, ast.Not, found)
 
 

@@ -86,9 +86,9 @@ def _write_atomically(cx: Context, code: Opcode, name: str, array: Any, index: A
         if code is Opcode.ATOMIC_STORE:
             cx.emit(code, args)
             return None
+        if cx.is_elementwise:
+            args[-1] = cx.op(Opcode.PER_THREAD, args[-1])
         (old,) = cx.emit(code, args, [place.element], name if code is Opcode.ATOMIC else None)
-        if not cx.is_elementwise:
-            cx.program.scalar_atomics.add(cx.region[-1])
         return Number(old)
 
     if elementwise.has_tile(indices):

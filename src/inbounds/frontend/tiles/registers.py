@@ -62,10 +62,7 @@ def as_number(cx: Context, tile: AnyTile) -> Number | Weak:
 
 def marked_as_reduced(cx: Context, value: ir.Value, guard: ir.Value) -> ir.Value:
     """A copy of a value, which is known to be the same in all threads if `guard` is."""
-    if not isinstance(value, ir.Const):
-        (value,) = cx.emit(Opcode.SELECT, [guard, value, value], [value.type])
-    cx.program.reduced.add(value)
-    return value
+    return cx.op(Opcode.REDUCED, value, guard)
 
 
 def to_registers(cx: Context, tile: AnyTile) -> RegisterTile:

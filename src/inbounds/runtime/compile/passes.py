@@ -21,6 +21,7 @@ from inbounds.frontend.translate import translate
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.printer import render
+from inbounds.ir.simplify import remove_marks
 from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
 from inbounds.runtime.cache import store, summaries
@@ -64,6 +65,7 @@ class Passes:
             found = access.analyse(program)
             block_atomics.run_once(program, found)
             relied_on = block_broadcasts.make_convergent(program, found)
+            remove_marks(program)
             races = lost_updates.find(program, found)
         with timed("compile", "prover"):
             self.plan = CheckPlan(program, options, races)
