@@ -45,6 +45,11 @@ _SLOW_TO_COMPILE = (
     "language/test_random.py::test_tiles_and_threads_give_the_first_draws",
     "language/test_scratch.py::test_the_largest_local_array",
 )
+_SHARED_KIB = {
+    "language/test_scratch.py::test_shared_memory_beyond_48_kib": 61,
+    "kernels/test_hardware.py::test_the_largest_tiles_fit_a_vulkan_device[attention f32-": 34,
+    "kernels/test_hardware.py::test_the_largest_tiles_fit_a_vulkan_device[attention backward f32-": 43,
+}
 _RUN_STREAMS_SIDE_BY_SIDE = (
     "runtime/device/test_streams.py::test_two_readers_do_not_wait",
     "runtime/device/test_streams.py::test_stream_blocks_nest",
@@ -59,9 +64,9 @@ def why_not_on_vulkan(test):
     if name.startswith(_RUN_STREAMS_SIDE_BY_SIDE):
         physical = registry.resolve(VULKAN).physical
         return "needs several queues" if physical.queue_counts[physical.compute_family] < 3 else None
-    if name.startswith("language/test_scratch.py::test_shared_memory_beyond_48_kib"):
+    if kib := next((kib for start, kib in _SHARED_KIB.items() if name.startswith(start)), 0):
         return (
-            None if registry.resolve(VULKAN).features.shared_bytes > 61 << 10 else "needs more shared memory"
+            None if registry.resolve(VULKAN).features.shared_bytes > kib << 10 else "needs more shared memory"
         )
     if name.startswith(_SLOW_TO_COMPILE):
         return None if registry.resolve(VULKAN).physical.is_gpu else "lavapipe takes minutes to compile it"

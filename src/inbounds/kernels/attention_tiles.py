@@ -18,7 +18,7 @@ LOG2_E = math.log2(math.e)
 _MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
 _WAVES = 3
 _SMALL_TILES = (64, 32), (64, 16), (32, 16), (16, 16)
-_F32_TILES = (16, 8), (16, 4)  # Wide heads of f32 need these where a block has under 64 KiB.
+_THIN_TILE = 16, 8  # Too thin for tensor cores. Wide heads of f32 need it where a block has under 48 KiB.
 
 
 class Problem(NamedTuple):
@@ -30,6 +30,7 @@ class Problem(NamedTuple):
     scale: float
     device: str
     itemsize: int
+    is_exact: bool  # Whether every product is of f32 in full precision.
 
     @property
     def width(self) -> int:
@@ -54,7 +55,7 @@ class Problem(NamedTuple):
             stepped = 4 + (not is_narrow)  # Two stages of two tiles, and a copy to transpose one of tf32.
             return ((held * rows + stepped * step) * self.width + rows * step) * self.itemsize <= limit
 
-        tiles = _SMALL_TILES if is_narrow else _SMALL_TILES[1:] + _F32_TILES
+        tiles = _SMALL_TILES if is_narrow else _SMALL_TILES[1:] + (_THIN_TILE,) * self.is_exact
         return next((each for each in tiles if fits(*each)), tiles[-1])
 
     def fills(self, rows: int) -> bool:
@@ -104,6 +105,7 @@ def describe_problem(
         width**-0.5 if scale is None else float(scale),
         ib.array_info(q).device,
         max(dtype_of("q", q).itemsize, dtype_of("v", v).itemsize),
+        precision == "ieee" and dtype_of("q", q).itemsize == dtype_of("v", v).itemsize == 4,
     )
 
 
