@@ -59,6 +59,7 @@ class Prepared:
 
     @property
     def original(self):
+        assert self.analysed.dependencies.is_complete, "this kernel could not be cached on disk"
         return self.analysed.program
 
     @property

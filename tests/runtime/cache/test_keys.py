@@ -351,3 +351,24 @@ def test_many_threads_compile_once(load, device):
     with ib.settings.override(cache=False), ib.profile() as profile, ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
     assert {(row.name, row.calls) for row in profile.rows} >= {("front end", 1), ("lowering", 1)}
+
+
+def test_the_librarys_own_helpers_and_structs_are_cached(load, phases):
+    source = """
+        import cmath, itertools
+        MATRIX = np.eye(2)
+
+        @ib.function
+        def pairs(n):
+            yield from itertools.product(range(n), (1, 2))
+
+        @ib.kernel
+        def kernel(out, seed):
+            rng = ib.random.default_rng(seed, 0)
+            out[0] = rng.random() + rng.integers(5) + ib.random.uniform(seed, 1, 2, 3)
+            out[1] = np.median(np.linalg.solve(MATRIX, out[:2])) + abs(cmath.sqrt(out[0] * 1j))
+            out[2] = sum(a**b for a, b in pairs(seed)) + np.searchsorted(out, 1)
+    """
+    first, second = (phases(load(source).kernel.forall(1), np.ones(3, np.float32), 2) for _ in range(2))
+    assert "front end" in first
+    assert second == set()

@@ -148,7 +148,8 @@ class Fingerprints:
         if kind in _NUMPY_FUNCTIONS:
             module = "numpy" if vars(np).get(value.__name__) is value else getattr(value, "__module__", "")
             return f"{module}.{value.__name__}"
-        if isinstance(value, type | types.FunctionType) and is_library(value):
+        # A struct of the library's is described as any other, since its methods must have numbers.
+        if isinstance(value, type | types.FunctionType) and is_library(value) and not struct_of(value):
             return f"{value.__module__}.{value.__qualname__}"
         if isinstance(value, type) and issubclass(value, enum.Enum):
             return f"enum {self._all([value.__name__, value.__bases__, *value.__members__.items()])}"
