@@ -160,6 +160,7 @@ _COMPLEX = (
     *("z[:n].sum()", "z[{i}].conj()", "np.dot(z[:3], {u})"),
 )
 _SEQUENCES = (
+    "np.cross(np.stack(({u}, {u})), {u}).flatten()",
     *("np.cross({u}, {u})", "np.linalg.cross({u}, {u})", "np.outer({u}, {u}).flatten()", "np.copy({u})"),
     *(
         "np.linalg.inv({q})[1]",

@@ -19,7 +19,7 @@ from inbounds.frontend import library  # noqa: F401  (importing it fills the tab
 from inbounds.frontend.rules import METHODS, OVERLOADS, PROPERTIES, RULES
 from inbounds.language import operands
 
-_PROGRAMS = {"scalar": 600, "python": 1200, "numpy": 50, "tiles": 50, "tile_ops": 200}
+_PROGRAMS = {"scalar": 600, "python": 1200, "numpy": 50, "tiles": 50, "tile_ops": 350}
 _NAMES = SimpleNamespace(**vars(builtins), ib=ib, np=np, math=math, cmath=cmath, itertools=itertools)
 
 

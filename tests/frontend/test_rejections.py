@@ -28,6 +28,7 @@ ARGUMENTS = {
     "a": np.zeros(64, np.int32),
     "reals": np.zeros(64, np.float32),
     "octets": np.zeros(64, np.uint8),
+    "row": np.zeros(65, np.int32),  # too long for registers
     "matrix": np.zeros((8, 8), np.int32),
     "pairs": np.zeros(4, Pair.dtype),
     "files": [np.zeros(4, np.uint8)],
@@ -142,9 +143,9 @@ def test_type_differs_between_branches(a, reals, n):
     a[0] = x
 
 
-@rejected("x", "(?s)i32.*i64|i64.*i32")
-def test_type_changes_round_a_loop(a, n):
-    x = a[0]
+@rejected("x", "(?s)u32.*i64|i64.*u32")
+def test_type_changes_round_a_loop(a, word, n):
+    x = word
     for k in range(n):
         x = x + k
     a[0] = x
@@ -330,16 +331,16 @@ def test_updating_integers_with_floats(a):
 
 
 @rejected("doubled[1]", "no store")
-def test_an_array_expression_after_a_store(a):
-    doubled = a * 2
-    a[1] = 0
-    a[0] = doubled[1]
+def test_an_array_expression_after_a_store(row):
+    doubled = row * 2
+    row[1] = 0
+    row[0] = doubled[1]
 
 
-@rejected("enumerate(a * 2)", "no store")
-def test_a_store_in_a_loop_over_an_array_expression(a):
-    for k, doubled in enumerate(a * 2):
-        a[k + 1] = doubled
+@rejected("enumerate(row * 2)", "no store")
+def test_a_store_in_a_loop_over_an_array_expression(row):
+    for k, doubled in enumerate(row * 2):
+        row[k + 1] = doubled
 
 
 @rejected("max(items)", "only once")
@@ -492,9 +493,9 @@ def test_calling_an_undecorated_function(a, n):
     a[0] = plain_function(n)
 
 
-@rejected("np.median(a)", "median")
-def test_calling_numpy(a):
-    a[0] = np.median(a)
+@rejected("np.median(row)", "median")
+def test_calling_numpy(row):
+    row[0] = np.median(row)
 
 
 @rejected("math.factorial(n)", "factorial")

@@ -92,3 +92,91 @@ def test_vectors_give_what_numpy_does(backend, n):
     vectors.__wrapped__(expected, a, b, corners, n)
     backend.forall(vectors, 1)(out, a, b, corners, n)
     np.testing.assert_array_equal(out, expected)
+
+
+@ib.kernel
+def climb(out, parents, starts, keys):
+    i = j = ib.global_id()
+    while parents[j] != j:
+        j = parents[j]
+    low, high = starts[i], len(keys)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if keys[middle] < j else (low, middle)
+    out[i] = j, 2 * j + 1, low, abs(-j) << 3, sum(keys[k] for k in range(min(j, 3)))
+
+
+def test_an_index_may_be_reloaded_from_narrower_data(backend):
+    parents, keys, out = np.int32([1, 4, 2, 2, 4]), np.arange(0, 9, 2), np.zeros((5, 5), np.int64)
+    backend.forall(climb, 5)(out, parents, np.int16([0, 3, 0, 0, 1]), keys)
+    roots = np.array([4, 4, 2, 2, 4])
+    np.testing.assert_array_equal(out.T, [roots, 2 * roots + 1, [2, 3, 1, 1, 2], 8 * roots, [6, 6, 2, 2, 6]])
+
+
+@pytest.mark.parametrize(
+    ("use", "error"),
+    [
+        (lambda j: j * 2, ib.AssertError),
+        (lambda j: j + max(j, 1), ib.AssertError),
+        (lambda j: j << 1, ib.AssertError),
+        (lambda j: ib.clz(j), ib.CompileError),
+        (lambda j: j.dtype(1), ib.CompileError),
+        (lambda j: isinstance(j, int), ib.CompileError),
+    ],
+)
+def test_such_an_index_is_never_used_where_its_type_matters(use, error):
+    @ib.kernel
+    def kernel(out, data, use: ib.Const):
+        j = data[0] if len(data) else len(out)
+        out[0] = use(j)
+
+    with (
+        pytest.raises(error, match="i64 on one path and i32 on another"),
+        ib.settings.override(interpret=True),
+    ):
+        kernel.forall(1)(np.zeros(1, np.int64), np.int32([2**30]), ib.function(use))
+
+
+@ib.kernel
+def long_rows(out, sums, x):
+    i = ib.global_id()
+    kept, doubled = x[i].copy(), x[i] * 2
+    x[i] = 0
+    kept += x[i, i : i + 1] + 1 if i >= 0 else np.ones(1)
+    out[i] = kept + doubled
+    ib.atomic_add(sums, 0, out[i])
+    ib.atomic_max(sums, 1, out[i] - 1)
+
+
+def test_rows_go_to_registers_when_nothing_else_would_do(backend):
+    for width in (6, 5):
+        x = np.arange(2 * width, dtype=np.float32).reshape(2, width)
+        wanted, (out, sums) = 3 * x + 1, np.zeros((2, *x.shape), np.float32)
+        backend.forall(long_rows, 2)(out, sums, x)
+        np.testing.assert_array_equal([out, sums], [wanted, [wanted.sum(0), wanted.max(0) - 1]])
+    with pytest.raises(ib.CompileError, match="1 to 64 elements"):
+        backend.forall(long_rows, 1)(*np.zeros((3, 2, 65), np.float32))
+
+
+def test_an_atomic_takes_a_row_of_any_length(backend):
+    @ib.kernel
+    def kernel(sums, labels, x):
+        i = ib.global_id()
+        ib.atomic_add(sums, labels[i], x[i] * 2)
+        ib.atomic_add(sums[:, :3], 2, (1, 2, i))
+
+    sums, x = np.zeros((3, 70), np.int32), np.arange(210, dtype=np.int32).reshape(3, 70)
+    backend.forall(kernel, 3)(sums, np.array([1, 0, 1]), x)
+    np.testing.assert_array_equal(sums, [2 * x[1], 2 * (x[0] + x[2]), [3, 6, 3, *[0] * 67]])
+    with pytest.raises(ib.AssertError, match="shapes differ"):
+        backend.forall(kernel, 3)(sums, np.array([1, 0, 1]), x[:, :69])
+
+
+def test_cross_products_of_stacks(backend):
+    @ib.kernel
+    def kernel(out, a, b):
+        out[0], out[1] = np.cross(a, b), np.cross(b[0], a)
+
+    (a, b), out = np.random.default_rng(0).integers(-9, 9, (2, 5, 3)), np.zeros((2, 5, 3), np.int64)
+    backend.forall(kernel, 1)(out, a, b)
+    np.testing.assert_array_equal(out, [np.cross(a, b), np.cross(b[0], a)])

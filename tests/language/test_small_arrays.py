@@ -211,7 +211,7 @@ def cut_to_integers(x, n):
         (lambda x, n: SHEAR.T.fill(0), "SHEAR.T.fill(0)", "from outside the kernel"),
         (part_of_complex_numbers, "z * 3", "changes in place"),
         (cut_to_integers, "v *= 0.5", "this gives floats"),
-        (lambda x, n: np.array(x[0]), "np.array(x[0])", "slice it by constants"),
+        (lambda x, n: np.array(x), "np.array(x)", "slice it by constants"),
         (lambda x, n: np.ones(2)[n > 0], "np.ones(2)[n > 0]", "as a mask"),
         (lambda x, n: np.zeros(100), "np.zeros(100)", "ib.local"),
         (lambda x, n: np.ones(2) + np.ones(3), "np.ones(2) + np.ones(3)", "shapes differ"),

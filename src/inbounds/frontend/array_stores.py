@@ -8,7 +8,7 @@ takes the direction that is safe, and checks that there is one.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from inbounds.frontend import arrays, control, iteration, memory, numbers
@@ -25,15 +25,18 @@ _TRUE: ir.Value = ir.Const(boolean, True)
 _FALSE: ir.Value = ir.Const(boolean, False)
 
 
-def store(cx: Context, place: View, value: Any) -> None:
-    """Translates `place[...] = value`, where the place is one element or has axes left."""
+def store(cx: Context, place: View, value: Any, write: Callable[..., Any] = memory.write) -> None:
+    """Translates `place[...] = value`, where the place is one element or has axes left.
+
+    `write` stores one element. An atomic on a long row takes its place.
+    """
     is_record = type(place.element) is Record
     if place.shape and isinstance(value, AnyTile):
         cx.fail("a tile is stored through `ib.tiles`, as in `ib.tiles(a[start:], 128)[0] = t`")
     if not place.shape or not (is_record or arrays.is_operand(value)):
-        memory.write(cx, place, value)
+        write(cx, place, value)
         return
-    if value is place:  # It has been updated in place.
+    if value is place and write is memory.write:  # It has been updated in place.
         return
     value = arrays.fresh(cx, value)
     is_item = is_record and not arrays.is_array(value)
@@ -44,7 +47,7 @@ def store(cx: Context, place: View, value: Any) -> None:
 
     def copy(_: None, indices: tuple[Extent, ...]) -> None:
         item = value if is_item else arrays.element(cx, value, indices)
-        memory.write(cx, arrays.place(cx, place, indices), item)
+        write(cx, arrays.place(cx, place, indices), item)
 
     def forwards() -> None:
         iteration.fold(cx, iteration.indices(cx, shape), None, copy)

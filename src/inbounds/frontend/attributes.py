@@ -14,6 +14,7 @@ from inbounds.frontend import (
     array_stores,
     inlining,
     memory,
+    mixed_integers,
     numbers,
     operators,
     small_arrays,
@@ -49,6 +50,8 @@ from inbounds.language.struct import Struct, scalar_named, struct_of
 def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
     """Translates `owner.name`. `subject` is the owner's source text, for messages."""
     owner = memory.as_view(cx, owner)
+    if name in ("dtype", "view") and mixed_integers.is_mixed(owner):
+        mixed_integers.refuse(cx, f"`.{name}`")
     if (SmallArray, name) in METHODS and small_arrays.is_constant_array(owner):
         owner = small_arrays.from_numpy(owner)
     found = _member(cx, owner, name, subject)

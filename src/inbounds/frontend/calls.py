@@ -16,6 +16,7 @@ from inbounds.frontend import (
     arrays,
     attributes,
     iteration,
+    mixed_integers,
     numbers,
     operators,
     special_methods,
@@ -49,6 +50,7 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         return operators.at_compile_time(cx, callee, *args, **keywords)
     if method := special_methods.find(cx, callee, "__call__"):
         return call(cx, method, [callee, *args], keywords)
+    mixed_integers.refuse_if_told_apart(cx, callee, args)
     rule = RULES.get(callee) if _may_have_rule(callee) else None
     if any(isinstance(arg, iteration.Iterator) for arg in args) and _is_pure(callee):
         args = [iteration.expanded(cx, arg) for arg in args]  # These functions take every item at once.
@@ -93,9 +95,9 @@ def _may_have_rule(callee: Any) -> bool:
 def _overloaded(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
     """Translates a call by the first overload that takes its arguments, or gives `NotImplemented`."""
     for kind in dict.fromkeys(map(class_of, args)) if _may_have_rule(callee) else ():
-        rule = OVERLOADS.get((kind, callee))
-        if rule and (result := _apply(cx, rule, args, keywords)) is not NotImplemented:
-            return result
+        for rule in OVERLOADS.get((kind, callee), ()):
+            if (result := _apply(cx, rule, args, keywords)) is not NotImplemented:
+                return result
     return NotImplemented
 
 

@@ -12,6 +12,7 @@ from inbounds.frontend import source
 from inbounds.frontend.alignment import KnownAlignment
 from inbounds.frontend.powers import Power
 from inbounds.frontend.precision import Precision
+from inbounds.frontend.specs import MAX_SHORT_EXTENT
 from inbounds.frontend.values import Deferred, StructInstance, View
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
@@ -114,6 +115,9 @@ class Context(Builder):
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
         self.open_extents: dict[Any, frozenset[tuple[str, int]]] = {}  # See `specs.ExtentsWanted`.
+        self.passed_limits: dict[tuple[str, int], int] = {}  # what each such axis is known not to be within
+        self.short_extent = MAX_SHORT_EXTENT  # Arithmetic on rows up to this length is done in registers.
+        self.has_longer_rows = False  # A greater `short_extent` could have put some array in registers.
         self.arithmetic: dict[ir.Value, tuple[Opcode, Sequence[ir.Value]]] = {}  # See `windows`.
         self.alignment = KnownAlignment()
         self.precision = Precision()

@@ -46,7 +46,7 @@ class LoopTypeCache:
     def kind(self, value: Any) -> Any:
         if isinstance(value, Number):
             constant = isinstance(value.value, ir.Const) and repr(value.value.value)
-            return value.type, value.pinned, value.python, constant
+            return value.type, value.pinned, value.python, value.maybe_i32, constant
         if isinstance(value, Weak):
             return value.value.type, value.low, value.high, value.probing, value.kind, bool(value.is_f32)
         if isinstance(value, AnyTile):

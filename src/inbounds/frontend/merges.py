@@ -63,12 +63,19 @@ class Typed:
     type: Any
     pinned: bool = False
     python: bool = False
+    maybe_i32: bool = False
 
     def joined(self, other: Typed | Number) -> Typed:
         """Merges this with a number of the same type."""
-        if self.pinned >= other.pinned and self.python <= other.python:
+        if self.pinned >= other.pinned and self.python <= other.python and self.maybe_i32 >= other.maybe_i32:
             return self
-        return Typed(self.type, self.pinned or other.pinned, self.python and other.python)
+        pinned, maybe_i32 = self.pinned or other.pinned, self.maybe_i32 or other.maybe_i32
+        return Typed(self.type, pinned, self.python and other.python, maybe_i32)
+
+    def mixes_with(self, other: Typed) -> bool:
+        """Whether one is i64, the other is an integer that computes as i32, and no cast has fixed either."""
+        are_free = all(each.type.is_integer and not each.pinned for each in (self, other))
+        return are_free and {numbers.widened(self.type), numbers.widened(other.type)} == {i32, i64}
 
 
 @dataclass(frozen=True)
@@ -243,8 +250,10 @@ def _same(a: Any, b: Any) -> bool:
 
 def _opened(value: Any, variables: Variables) -> MergeShape:
     """The merge shape that passes a number or a tile, or that treats each part of a compound value alone."""
-    if isinstance(value, Number | bool):
-        return Typed(value.type, value.pinned, value.python) if isinstance(value, Number) else Typed(boolean)
+    if isinstance(value, Number):
+        return Typed(value.type, value.pinned, value.python, value.maybe_i32)
+    if isinstance(value, bool):
+        return Typed(boolean)
     if isinstance(value, AnyTile):
         layout = value.layout if isinstance(value, RegisterTile) else None
         return Tiled(value.shape, ResultType(value.type, value.kind), layout, has_validity=value.has_validity)
@@ -369,6 +378,8 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             return _whole(like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if merge.type is other.type:
             return merge.joined(other)
+        case Typed(), Typed() if merge.mixes_with(other):
+            return Typed(i64, maybe_i32=True)
         case Tiled(), Tiled() if merge.shape == other.shape:
             if element := promotion.merged(merge.element, other.element):
                 return merge.joined(other, element)
@@ -386,8 +397,8 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         isinstance(merge, Tiled) and isinstance(value, AnyTile) and merge.shape == value.shape
     )
     fix = "; cast one of them so that the types agree" * is_retyped
-    if isinstance(merge, Typed) and isinstance(other, Typed) and {merge.type, other.type} == {i32, i64}:
-        fix += ", as in `node = int(parents[node])`"
+    if isinstance(merge, Typed) and isinstance(other, Typed) and i64 in (merge.type, other.type):
+        fix += ", as in `node = int(parents[node])`" * (merge.type.is_integer and other.type.is_integer)
     sides = viewed(value), merge.like if isinstance(merge, Parts) else getattr(merge, "value", None)
     if all(isinstance(side, View | SmallArray | Deferred) for side in sides) and len({*map(type, sides)}) > 1:
         fix = "; load the array with `.copy()`"
@@ -512,7 +523,7 @@ def receive(cx: Context, merge: MergeShape, receivers: list[ir.Value], variables
     if isinstance(merge, Fixed | Unusable):
         return merge.value if isinstance(merge, Fixed) else merge
     if isinstance(merge, Tiled):
-        type, kind, _ = merge.element
+        type, kind = merge.element.type, merge.element.kind
         if merge.probing:  # This translation only finds the layout, and is thrown away.
             return replace(registers.splat(merge.shape, ir.Value(type)), kind=kind)
         layout = merge.layout or threads.default_layout(cx, merge.shape)
@@ -526,7 +537,7 @@ def receive(cx: Context, merge: MergeShape, receivers: list[ir.Value], variables
         return replace(tile, kind=kind, extents=tuple((length,) for length in receivers[-len(tile.shape) :]))
     receivers.append(value := ir.Value(_passed_as(merge)))
     if isinstance(merge, Typed):
-        return Number(value, merge.pinned, merge.python)
+        return Number(value, merge.pinned, merge.python, merge.maybe_i32)
     if isinstance(merge, WeakInt):
         return Weak(value, merge.low, merge.high, merge.probing)
     receivers += [ir.Value(boolean)] * merge.is_mixed

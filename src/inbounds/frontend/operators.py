@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import inlining, numbers, small_arrays, special_methods, squaring
+from inbounds.frontend import inlining, mixed_integers, numbers, small_arrays, special_methods, squaring
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
@@ -113,13 +113,13 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if code in _SHIFTS:
         type = promote(cx, right if is_weak(left) else left)
         count = min(max(right, -1), 64) if isinstance(right, int) else right
-        return type.number(
-            cx.op(code, adapt(cx, left, type.type), numbers.integer(cx, count, "a shift count"))
-        )
+        shifted = cx.op(code, adapt(cx, left, type.type), numbers.integer(cx, count, "a shift count"))
+        return mixed_integers.checked(cx, code, type.number(shifted))
     if type_of(left) is type_of(right) is boolean and code in _BITWISE:
         return Number(cx.op(code, adapt(cx, left, boolean), adapt(cx, right, boolean)))
     type = promote(cx, left, right)
-    return type.number(_integer_arithmetic(cx, code, adapt(cx, left, type.type), adapt(cx, right, type.type)))
+    value = _integer_arithmetic(cx, code, adapt(cx, left, type.type), adapt(cx, right, type.type))
+    return mixed_integers.checked(cx, code, type.number(value))
 
 
 def _differs_from_python(code: Opcode, right: Any) -> bool:

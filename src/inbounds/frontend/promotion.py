@@ -13,7 +13,7 @@ from inbounds.frontend.values import FloatKind, Number, Weak
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Scalar, boolean, f32, f64, i64, u64
+from inbounds.ir.types import Scalar, boolean, f32, f64, i32, i64, u64
 
 
 class ResultType(NamedTuple):
@@ -22,10 +22,11 @@ class ResultType(NamedTuple):
     type: Scalar
     kind: FloatKind | None = None
     python: bool = False
+    maybe_i32: bool = False
 
     def number(self, value: ir.Value, is_f32: ir.Value | None = None) -> Number | Weak:
         if self.kind is None:
-            return Number(value, python=self.python)
+            return Number(value, python=self.python, maybe_i32=self.maybe_i32)
         return Weak(value, kind=self.kind, is_f32=is_f32)
 
 
@@ -64,7 +65,18 @@ def promote(cx: Context, *operands: Any) -> ResultType:
         return ResultType(u64)
     types = set(map(widened, types))
     type = types.pop() if len(types) == 1 else i64
-    return ResultType(type, python=type is i64 and not any(map(_is_numpy_integer, operands)))
+    is_python = type is i64 and not any(map(_is_numpy_integer, operands))
+    return ResultType(type, None, is_python, type is i64 and _may_all_be_i32(operands))
+
+
+def _may_all_be_i32(operands: Sequence[Any]) -> bool:
+    """Whether arithmetic that is done in i64 would on some paths be done in i32."""
+    return any(isinstance(each, Number) and each.maybe_i32 for each in operands) and all(
+        not numbers.conversion_error(each, i32)
+        if is_weak(each)
+        else widened(type_of(each)) is i32 or each.maybe_i32
+        for each in operands
+    )
 
 
 def _promote_floats(operands: Sequence[Any], typed: set[Scalar]) -> ResultType:

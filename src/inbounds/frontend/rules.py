@@ -19,7 +19,7 @@ ELEMENTWISE: set[Callable[..., Any]] = set()
 METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 PROPERTIES: dict[tuple[type, str], Callable[..., Any]] = {}
 # The rules that come before a function's own, by the class of any argument. They may give `NotImplemented`.
-OVERLOADS: dict[tuple[type, Callable[..., Any]], Callable[..., Any]] = {}
+OVERLOADS: dict[tuple[type, Callable[..., Any]], list[Callable[..., Any]]] = {}
 
 
 def class_of(value: Any) -> type:
@@ -44,7 +44,13 @@ def property_of(kinds: tuple[type, ...], *names: str) -> Callable[[Rule], Rule]:
 
 def overloads(kinds: tuple[type, ...], *functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
     """A decorator that registers a rule for calls of these functions with an argument of these classes."""
-    return _registering(OVERLOADS, itertools.product(kinds, functions))
+
+    def register(rule: Rule) -> Rule:
+        for key in itertools.product(kinds, functions):
+            OVERLOADS.setdefault(key, []).insert(0, rule)
+        return rule
+
+    return register
 
 
 def _registering(table: dict[Any, Callable[..., Any]], keys: Iterable[Any]) -> Callable[[Rule], Rule]:

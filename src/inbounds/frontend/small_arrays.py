@@ -16,7 +16,7 @@ import numpy as np
 
 from inbounds.frontend import numbers, promotion, windows
 from inbounds.frontend.context import Context, Key
-from inbounds.frontend.specs import MAX_SHORT_EXTENT, ExtentsWanted
+from inbounds.frontend.specs import ExtentsWanted
 from inbounds.frontend.values import (
     Complex,
     FloatKind,
@@ -52,17 +52,22 @@ def constant_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, .
     least = tuple(1 if extent is None else extent for extent in extents)
     if not is_small(least) or not all(extent in cx.open_extents for extent in unknown):
         return None
-    if unknown:
-        raise ExtentsWanted(frozenset().union(*(cx.open_extents[extent] for extent in unknown)))
-    return least
+    if not unknown:
+        return least
+    axes = frozenset().union(*(cx.open_extents[extent] for extent in unknown))
+    if any(cx.passed_limits.get(axis, 0) >= cx.short_extent for axis in axes):
+        cx.has_longer_rows = True
+        return None
+    raise ExtentsWanted(frozenset((*axis, cx.short_extent) for axis in axes))
 
 
 def short_shape(cx: Context, shape: Sequence[ir.Value | int]) -> tuple[int, ...] | None:
     """A shape as integers, if arithmetic on arrays of it is done at once, in registers."""
     # The extents of tuples and small arrays are plain integers, and are unrolled at any length.
     if any(
-        isinstance(each, ir.Value) and (windows.length(cx, each) or 0) > MAX_SHORT_EXTENT for each in shape
+        isinstance(each, ir.Value) and (windows.length(cx, each) or 0) > cx.short_extent for each in shape
     ):
+        cx.has_longer_rows = True
         return None
     return constant_shape(cx, shape)
 
@@ -100,7 +105,7 @@ def _as_element(cx: Context, value: Any) -> Number | Weak:
     """A number as a NumPy scalar. No source names the f64 of a Python float, so it may still be narrowed."""
     held = numbers.typed(cx, value)
     if not (numbers.is_weak(value) and numbers.is_float(value)):
-        return Number(held)
+        return Number(held, maybe_i32=getattr(value, "maybe_i32", False))
     if isinstance(value, Weak) and value.kind in (FloatKind.HALF, FloatKind.NUMPY):
         return value
     return Weak(held, kind=FloatKind.NUMPY, is_f32=getattr(value, "is_f32", None))

@@ -20,8 +20,13 @@ MAX_SHORT_EXTENT = 4
 class ExtentsWanted(Exception):
     """Asks for a kernel to be specialised on some extents, if they are short, as those of vectors are."""
 
-    def __init__(self, axes: frozenset[tuple[str, int]]) -> None:
-        self.axes = axes  # Each is the name of an array argument, and an axis.
+    def __init__(self, axes: frozenset[tuple[str, int, int]]) -> None:
+        self.axes = axes  # Each is the name of an array argument, an axis, and the longest extent wanted.
+
+
+def wanted_limit(wanted: frozenset[tuple[str, int, int]], name: str, axis: int) -> int:
+    """The longest extent of an array's axis that `ExtentsWanted` has asked for, or 0."""
+    return max((each[2] for each in wanted if each[:2] == (name, axis)), default=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +39,8 @@ class ArraySpec:
     small: bool  # every extent and stride is within SMALL
     aligned_axis: int | None = None  # A contiguous axis whose runs start and end at multiples of 16 bytes.
     width: int | None = None  # the last extent, if that axis is aligned and exactly one tile long
-    # The axes that the kernel has asked about, each with its extent if that is short. See `ExtentsWanted`.
-    short_extents: tuple[tuple[int, int | None], ...] = ()
+    # Each axis that the kernel has asked about, its limit, and its extent if that is within the limit.
+    short_extents: tuple[tuple[int, int, int | None], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

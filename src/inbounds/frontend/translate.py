@@ -17,6 +17,7 @@ from inbounds.frontend import (
     memory,
     powers,
     precision,
+    small_arrays,
     source,
     statements,
     stride_loops,
@@ -82,6 +83,23 @@ def translate(
 def _translate(
     function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, fast_math: bool, forall_block: int
 ) -> Context:
+    """Translates a kernel. If it is refused while it has long rows, those are tried in registers too."""
+    cx = _new_context(function, geometry, fast_math, forall_block)
+    try:
+        return _run(cx, function, specs)
+    except CompileError as error:
+        if not cx.has_longer_rows:
+            raise
+        first = error
+    cx = _new_context(function, geometry, fast_math, forall_block)
+    cx.short_extent = small_arrays.MAX_SIZE
+    try:
+        return _run(cx, function, specs)
+    except CompileError as error:  # If it got no further, the first message holds for rows of any length.
+        raise (first if (error.filename, error.lineno) == (first.filename, first.lineno) else error) from None
+
+
+def _new_context(function: Function, geometry: ir.Geometry, fast_math: bool, forall_block: int) -> Context:
     definition = source.definition_of(function)
     frame = inlining.new_frame(function, definition, None)
     body = ir.Scope([], [], frame.locate(definition))
@@ -92,7 +110,11 @@ def _translate(
         cx.domain = [
             ir.Parameter(i64, f"forall[{axis}]", ir.Role.DOMAIN, bounds) for axis in range(geometry.rank)
         ]
+    return cx
 
+
+def _run(cx: Context, function: Function, specs: Mapping[str, Spec]) -> Context:
+    frame, program, body = cx.frame, cx.program, cx.program.body
     values = {name: _argument(cx, spec, name) for name, spec in specs.items()}
     for name, value in values.items():
         if name in function.annotations:
@@ -147,7 +169,8 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
                 )
             if spec.width:
                 words[spec.ndim - 1].fixed = spec.width
-            short_extents = dict(spec.short_extents)
+            short_extents = {axis: extent for axis, _, extent in spec.short_extents if extent}
+            cx.passed_limits.update({(name, axis): limit for axis, limit, _ in spec.short_extents})
             for axis in range(spec.ndim):
                 if axis not in short_extents:
                     cx.open_extents[words[axis]] = frozenset({(name, axis)})

@@ -25,11 +25,13 @@ class Number:
     """A typed number. `pinned` marks one made by a cast, whose type survives `+=`.
 
     `python` marks an i64 that Python would hold as an `int`, such as an extent, and not as a NumPy scalar.
+    `maybe_i32` marks an i64 that is narrower data on some paths: see `mixed_integers`.
     """
 
     value: ir.Value
     pinned: bool = False
     python: bool = False
+    maybe_i32: bool = False
 
     @property
     def type(self) -> Scalar:

@@ -30,8 +30,7 @@ def length(cx: Context, extent: ir.Value) -> int | None:
     difference = _polynomial(cx, bounds[0], _DEPTH)
     difference.subtract(_polynomial(cx, bounds[1], _DEPTH))
     count = difference.pop(_ONE, 0)
-    # An extent of 1 is left unknown, since a constant 1 would broadcast.
-    return count if 1 < count <= i32.max and not any(difference.values()) else None
+    return count if 0 < count <= i32.max and not any(difference.values()) else None
 
 
 def _polynomial(cx: Context, value: ir.Value, depth: int) -> Counter[Hashable]:

@@ -13,7 +13,7 @@ from inbounds.frontend import arrays, inlining, numbers, operators, small_arrays
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import recipes, reductions
 from inbounds.frontend.library.array_operators import OPERANDS, overwrite
-from inbounds.frontend.library.vectors import loaded
+from inbounds.frontend.library.vectors import arranged, loaded
 from inbounds.frontend.operators import binary
 from inbounds.frontend.rules import RULES, implements, method_of
 from inbounds.frontend.values import AnyTile, SmallArray, describe, is_complex
@@ -77,10 +77,15 @@ def _difference_of_products(cx: Context, a: Any, b: Any, c: Any, d: Any) -> Any:
 @implements(np.cross, np.linalg.cross)
 def _cross(cx: Context, a: Any, b: Any) -> SmallArray:
     u, v = loaded(cx, a, 3), loaded(cx, b, 3)
-    if not u.shape == v.shape == (3,):
-        cx.fail(f"`np.cross` takes two vectors of 3, not {describe(u)} and {describe(v)}")
-    pairs = (1, 2), (2, 0), (0, 1)
-    return small_arrays.make(cx, [_difference_of_products(cx, u[i], v[j], u[j], v[i]) for i, j in pairs], [3])
+    if u.shape[-1] != 3 or v.shape[-1] != 3:
+        cx.fail(f"`np.cross` takes vectors of 3, or stacks of them, not {describe(u)} and {describe(v)}")
+    left, right = arranged(cx, lambda both: np.broadcast_arrays(*both), (u.layout, v.layout))
+    elements = [
+        _difference_of_products(cx, u.cells[p[i]], v.cells[q[j]], u.cells[p[j]], v.cells[q[i]])
+        for p, q in zip(np.atleast_2d(left), np.atleast_2d(right), strict=True)
+        for i, j in ((1, 2), (2, 0), (0, 1))
+    ]
+    return small_arrays.make(cx, elements, left.shape)
 
 
 @implements(np.outer)

@@ -52,8 +52,8 @@ def register(function: Any, rule: Rule) -> None:
             return _folded(cx, function, args, keywords)
 
         def on_numbers(*items: Any) -> Any:
-            if any(map(is_complex, items)) and (overload := OVERLOADS.get((Complex, function))):
-                return overload(cx, *items)
+            if any(map(is_complex, items)) and (rules := OVERLOADS.get((Complex, function))):
+                return rules[0](cx, *items)
             for item in items:
                 numbers.require_number(cx, 0 if item is None else item)
             return as_numpy(rule(cx, *items))

@@ -15,7 +15,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library import vectors
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary, compare
-from inbounds.frontend.rules import METHODS, OVERLOADS, RULES, implements, method_of, overloads, property_of
+from inbounds.frontend.rules import METHODS, RULES, implements, method_of, overloads, property_of
 from inbounds.frontend.tiles import elementwise, joining, registers, shapes, subscripts, threads
 from inbounds.frontend.values import AnyTile, ListValue, Number, SmallArray, View, describe, is_number
 from inbounds.ir import nodes as ir
@@ -238,8 +238,8 @@ def _kept_where(kind: type, cx: Context, m: AnyTile, k: Any = 0) -> Any:
     return elementwise.apply(cx, choose, [compare(cx, kind, gaps, k), m])
 
 
-OVERLOADS[AnyTile, np.tril] = functools.partial(_kept_where, ast.LtE)
-OVERLOADS[AnyTile, np.triu] = functools.partial(_kept_where, ast.GtE)
+overloads((AnyTile,), np.tril)(functools.partial(_kept_where, ast.LtE))
+overloads((AnyTile,), np.triu)(functools.partial(_kept_where, ast.GtE))
 
 
 @implements(np.diagonal)

@@ -12,7 +12,7 @@ import numpy as np
 
 from inbounds.frontend import calls, memory, numbers, operators, promotion, small_arrays, source
 from inbounds.frontend.context import Context
-from inbounds.frontend.rules import METHODS, OVERLOADS, RULES, implements, overloads
+from inbounds.frontend.rules import METHODS, RULES, implements, overloads
 from inbounds.frontend.tiles import (
     elementwise,
     gathers,
@@ -66,9 +66,11 @@ def _full_like(cx: Context, a: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 for _function, _value in ((np.zeros_like, 0), (np.empty_like, 0), (np.ones_like, 1)):
-    OVERLOADS[AnyTile, _function] = lambda cx, a, dtype=None, _value=_value: _full_like(cx, a, _value, dtype)
+    overloads((AnyTile,), _function)(
+        lambda cx, a, dtype=None, _value=_value: _full_like(cx, a, _value, dtype)
+    )
 METHODS[AnyTile, "view"] = lambda cx, a, dtype: cx.invoke(bit_cast, [a, dtype], {})
-OVERLOADS[AnyTile, np.copy] = METHODS[AnyTile, "copy"] = lambda cx, a: a
+METHODS[AnyTile, "copy"] = overloads((AnyTile,), np.copy)(lambda cx, a: a)
 
 
 def _masked_elements(
@@ -168,8 +170,6 @@ _OF_TILES: dict[Any, Callable[..., Any]] = {
     tile.argsort: functools.partial(sorting.sort, True),
     tile.sort: functools.partial(sorting.sort, False),
 }
-OVERLOADS.update(
-    {(AnyTile, function): functools.partial(_on_tile, rule) for function, rule in _OF_TILES.items()}
-)
-for _function in _OF_TILES:
+for _function, _rule in _OF_TILES.items():
+    overloads((AnyTile,), _function)(functools.partial(_on_tile, _rule))
     RULES.setdefault(_function, functools.partial(_refuse, _function.__name__))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import (
+    array_stores,
     arrays,
     attributes,
     inlining,
@@ -27,7 +28,6 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library import recipes
 from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.rules import RULES, implements, method_of, overloads, property_of
-from inbounds.frontend.specs import MAX_SHORT_EXTENT
 from inbounds.frontend.tiles import elementwise, subscripts
 from inbounds.frontend.values import Number, SmallArray, View, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
@@ -57,8 +57,9 @@ def loaded(cx: Context, value: Any, length: int | None = None) -> SmallArray:
         return loaded(cx, tuple(iteration.unpacked(cx, value, length)))
     if not (shape := small_arrays.constant_shape(cx, value.shape)):
         cx.fail(
-            f"{describe(value)} fits registers only if its shape is small and constant, as an argument's "
-            f"extents up to {MAX_SHORT_EXTENT} are; slice it by constants, as in `a[i, :6]`, or reshape it"
+            f"{describe(value)} fits registers only if it has 1 or 2 axes and 1 to {small_arrays.MAX_SIZE} "
+            "elements, and its extents are constants or those of an argument; "
+            "slice it by constants, as in `a[i, :6]`, or loop over it"
         )
     return small_arrays.make(cx, [arrays.element(cx, value, index) for index in np.ndindex(shape)], shape)
 
@@ -337,19 +338,29 @@ def _set(cx: Context, array: SmallArray, key: Any, value: Any) -> SmallArray:
 
 
 def _atomic(function: Any, cx: Context, array: Any, index: Any, value: Any) -> Any:
-    """An atomic on each element of a row or a block of an array."""
+    """An atomic on each element of a row or a block of an array. Long ones take a loop, and give None."""
     view, outer = memory.as_view(cx, array), index if isinstance(index, tuple) else (index,)
-    if not (isinstance(view, View) and isinstance(value, SmallArray)):
+    if not (isinstance(view, View) and (arrays.is_array(value) or isinstance(value, tuple))):
         return NotImplemented
+    value = loaded(cx, value) if isinstance(value, tuple) else arrays.fresh(cx, value)
     if len(outer) + len(value.shape) != len(view.shape):
         cx.fail(f"{len(outer)} indices into {describe(view)} leave no room for {describe(value)}")
-    arrays.broadcast(cx, view.shape, value.shape, may_grow=False)
+    if not (elementwise.has_tile(outer) or small_arrays.short_shape(cx, value.shape)):
+        place = memory.narrow(cx, view, outer, "the array")
+        array_stores.store(cx, place, value, lambda cx, each, item: cx.invoke(function, [each, (), item], {}))
+        return None
+    value = loaded(cx, value)
+    for room, extent in zip(view.shape[len(outer) :], value.shape, strict=True):
+        arrays.require_equal(cx, room, extent, "the shapes differ: an extent of {} meets one of {}")
     old = [
         cx.invoke(function, [view, (*outer, *inner), arrays.element(cx, value, inner)], {})
         for inner in np.ndindex(value.shape)
     ]
-    return small_arrays.make(cx, old, value.shape) if isinstance(old[0], Number) else old[0]
+    if isinstance(old[0], Number):
+        return small_arrays.make(cx, old, value.shape)
+    return None if elementwise.has_tile(old) else old[0]
 
 
-for _intrinsic in (language.atomic_add, language.atomic_min, language.atomic_max):
-    overloads(_SMALL, _intrinsic)(functools.partial(_atomic, _intrinsic))
+for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
+    _intrinsic = getattr(language, f"atomic_{_name}")
+    overloads(ARRAYS, _intrinsic)(functools.partial(_atomic, _intrinsic))

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend.specs import (
-    MAX_SHORT_EXTENT,
     ArraySpec,
     ConstantSpec,
     GroupSpec,
@@ -25,6 +24,7 @@ from inbounds.frontend.specs import (
     RaggedSpec,
     SmallIntSpec,
     Spec,
+    wanted_limit,
 )
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import ComplexType, Scalar, boolean, element_for, i64
@@ -134,7 +134,7 @@ class Arguments:
         declared = function.annotations
         self.specs = tuple([self.add(name, value, declared.get(name)) for name, value in values.items()])
 
-    def fix_extents(self, wanted: frozenset[tuple[str, int]]) -> None:
+    def fix_extents(self, wanted: frozenset[tuple[str, int, int]]) -> None:
         """Adds to the specs the extents of some axes of arrays, each given with the array's name."""
         arrays = iter(self.arrays)
 
@@ -147,9 +147,9 @@ class Arguments:
             if not (array and isinstance(spec, ArraySpec)):
                 return spec
             extents = tuple(
-                (axis, extent if 0 < extent <= MAX_SHORT_EXTENT else None)
+                (axis, limit, extent if 0 < extent <= limit else None)
                 for axis, extent in enumerate(array.buffers[0].shape)
-                if (array.name, axis) in wanted
+                if (limit := wanted_limit(wanted, array.name, axis))
             )
             return dataclasses.replace(spec, short_extents=extents)
 

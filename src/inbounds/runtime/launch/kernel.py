@@ -68,7 +68,7 @@ class Kernel(Picklable, GraphConstant):
         self._launches: dict[Any, Launch] = {}
         self._fast_path_caches: dict[Any, tuple[ir.Geometry, fast_path.FastPathCache]] = {}
         self._analysed: dict[_Signature, tuple[AnalysedKernel, ...]] = {}  # The newest version is first.
-        self._wanted_extents: frozenset[tuple[str, int]] = frozenset()
+        self._wanted_extents: frozenset[tuple[str, int, int]] = frozenset()
 
     @traced_as(torch_hooks.grid)
     def __getitem__(self, configuration: Any) -> Launch:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from inbounds.frontend.specs import MAX_SHORT_EXTENT
+from inbounds.frontend.specs import wanted_limit
 from inbounds.language.annotations import Const
 from inbounds.language.struct import struct_of
 from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT, Arguments
@@ -200,14 +200,15 @@ class _Plan:
         kernel, wanted = launch._kernel, None
         while wanted != kernel._wanted_extents:
             wanted = kernel._wanted_extents
-            extents = {
-                (n, axis): _sample_extent(tensors[n].shape[axis])
+            limits = {
+                (n, axis): limit
                 for array in arguments.arrays
                 if array.is_array
                 for n in positions[array.position]
                 for axis in range(tensors[n].ndim)
-                if (array.name, axis) in wanted
+                if (limit := wanted_limit(wanted, array.name, axis))
             }
+            extents = _sample_extents(tensors, limits)
             launch, arguments, _ = self._sample(tensors, extents)
             try:
                 analysed = kernel._analyse(arguments, launch._geometry)
@@ -215,7 +216,7 @@ class _Plan:
                 if wanted == kernel._wanted_extents:  # Otherwise it has seen an extent that is not true.
                     raise
         self.writes = {n for position in analysed.written for n in positions.get(position, ())}
-        self.analysed, self.extents = analysed, extents
+        self.analysed, self.limits, self.extents = analysed, limits, extents
 
     def _sample(
         self, tensors: Sequence[Any], extents: dict[tuple[int, int], int]
@@ -241,9 +242,8 @@ class _Plan:
     def run(self, written: list[Any], read: list[Any], integers: list[int]) -> None:
         given = dict(zip((*self.written, *self.read), (*written, *read), strict=True))
         tensors = [given[position] for position in range(len(given))]
-        if not self.analysed.dependencies.bindings.are_unchanged() or any(
-            _sample_extent(tensors[n].shape[axis]) != extent for (n, axis), extent in self.extents.items()
-        ):
+        is_resized = self.limits and _sample_extents(tensors, self.limits) != self.extents
+        if is_resized or not self.analysed.dependencies.bindings.are_unchanged():
             self._analyse(tensors)
         if not self.writes.isdisjoint(self.read):
             raise LaunchError(
@@ -253,9 +253,12 @@ class _Plan:
         self.template.run(tensors, integers)
 
 
-def _sample_extent(extent: Any) -> int:
-    """Returns an extent for which a kernel is specialised as it is for this one."""
-    return int(extent) if 0 < extent <= MAX_SHORT_EXTENT else MAX_SHORT_EXTENT + 1
+def _sample_extents(tensors: Sequence[Any], limits: dict[tuple[int, int], int]) -> dict[tuple[int, int], int]:
+    """Returns, for each axis with a limit, an extent that specialises a kernel as the true one does."""
+    return {
+        (n, axis): int(extent) if 0 < (extent := tensors[n].shape[axis]) <= limit else limit + 1
+        for (n, axis), limit in limits.items()
+    }
 
 
 _operator = torch.library.custom_op(

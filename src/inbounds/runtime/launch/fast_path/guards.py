@@ -14,7 +14,6 @@ import numpy as np
 from inbounds.checks import host_expressions
 from inbounds.codegen.fast_path.array_guard import ArrayPair, ArraysHead, ArraySource, ExpectedArray
 from inbounds.frontend.specs import (
-    MAX_SHORT_EXTENT,
     ArraySpec,
     ConstantSpec,
     GroupSpec,
@@ -191,8 +190,8 @@ class ArgumentGuards(FastPathSource):
             fields = self.writer.write_foreign_array(self, self.device, x, value)
             self.dtype(f"{x}.dtype", buffer, spec)
             self.arrays[position] = fields, expected._replace(is_held=True)
-        for axis, extent in spec.short_extents:
-            differs = f"{axes[axis]} != {extent}" if extent else f"0 < {axes[axis]} <= {MAX_SHORT_EXTENT}"
+        for axis, limit, extent in spec.short_extents:
+            differs = f"{axes[axis]} != {extent}" if extent else f"0 < {axes[axis]} <= {limit}"
             self.later.append(f"if {differs}: return False")
         if (width := self.call.arguments.tile_width) and isinstance(element, Scalar):
             conditions = tile_mismatch_conditions(address, axes[: spec.ndim], axes[spec.ndim :], spec, width)
