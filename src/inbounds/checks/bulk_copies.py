@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 from inbounds.checks.host_values import HostValues
 from inbounds.ir import nodes as ir
@@ -20,21 +21,22 @@ _MOST_EXTENT = 1 << 30  # Coordinates and the numbers of blocks have 32 bits and
 
 def launch_test(program: ir.Program, host: HostValues, kind: type) -> str | None:
     """A host expression that holds if the source of every STAGE of a kind can be copied in bulk."""
-    parts = []
-    for op in staging.stages(program.body.body, kind):
-        if source := op.attribute.source:
-            first, *others = map(host.text, source.strides)
-            parts += [
-                f"not {host.text(source.array)} % {VECTOR_BYTES}",
-                f"{first} == {op.attribute.matrix.type.itemsize}",
-            ]
-            parts += [f"not {stride} & {~_STRIDE_BITS}" for stride in others]
-            parts += [
-                f"{host.text(each)} <= {_MOST_EXTENT}" for each in source.extents if not _is_small(each)
-            ]
+    found = (op.attribute for op in staging.stages(program.body.body, kind))
+    parts = [part for each in found if each.source for part in _conditions(each, host)]
     if not (parts and program.ops({Opcode.MATMUL})):
         return None
     return " and ".join([*dict.fromkeys(parts), f"d0 * d1 * d2 <= {_MOST_EXTENT}"])
+
+
+def _conditions(staged: staging.Fetch | staging.Deposit, host: HostValues) -> Iterator[str]:
+    assert staged.source
+    (array, extents, strides, _), itemsize = staged.source, staged.matrix.type.itemsize
+    yield f"not {host.text(array)} % {VECTOR_BYTES}"
+    yield f"{host.text(strides[0])} == {itemsize}"
+    yield from (f"not {host.text(each)} & {~_STRIDE_BITS}" for each in strides[1:])
+    yield from (f"{host.text(each)} <= {_MOST_EXTENT}" for each in extents if not _is_small(each))
+    if isinstance(staged, staging.Deposit):  # The hardware writes whole vectors, even past the end of a row.
+        yield f"not {host.text(extents[0])} % {VECTOR_BYTES // itemsize}"
 
 
 def _is_small(extent: ir.Value) -> bool:

@@ -108,8 +108,9 @@ class IntegerValues:
             contents = ranges.between(*op.attribute) if op.attribute else self._table_contents(op)
             for loaded in op.results:
                 self.opaque(loaded, contents)
-        else:  # what comes from another thread, or from an atomic, brings no facts with it
-            self.opaque(result)
+        else:  # what comes from another thread, an atomic or a product brings no facts with it
+            for each in op.results:
+                self.opaque(each)
         return ()
 
     def _polynomial(self, op: ir.Op, a: SymbolicValue, b: SymbolicValue) -> Polynomial | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
@@ -84,3 +84,14 @@ class Copier(Builder):
     def received(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> None:
         """Records `receivers` as the copies of `values`, once control has reached them."""
         self.copies.update(zip(values, receivers, strict=True))
+
+
+class PartialCopier(Copier):
+    """Copies some nodes within a program. The values that it has not copied stand for themselves."""
+
+    def get(self, value: ir.Value) -> ir.Value:
+        return self.copies.get(value, value)
+
+    def nodes(self, nodes: Iterable[ir.Node]) -> None:
+        for node in nodes:
+            self.node(node)

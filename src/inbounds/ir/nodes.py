@@ -299,6 +299,9 @@ class Program:
     partitioned: set[Value] = field(default_factory=set)  # The arguments made by `ib.partition`.
     remarks: list[Remark] = field(default_factory=list)
 
+    def regions(self) -> list[Region]:
+        return [region for node in walk([self.body]) for region in node.regions]
+
     def checks(self) -> list[AnyCheck]:
         return [node for node in walk(self.body.body) if isinstance(node, AnyCheck)]
 

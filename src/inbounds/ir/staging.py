@@ -104,9 +104,14 @@ def fills(node: ir.Node) -> list[ir.Value]:
     return node.args if isinstance(node, ir.Scope) else []
 
 
+def fills_only(node: ir.Node, tiles: Collection[ir.Value]) -> bool:
+    """Whether a node does nothing but fill some of these tiles."""
+    return bool(fills(node)) and all(each in tiles for each in node.args)
+
+
 def drop_fills(region: ir.Region, tiles: Collection[ir.Value]) -> None:
     """Removes the code that fills only these tiles."""
-    region[:] = [node for node in region if not (fills(node) and all(each in tiles for each in node.args))]
+    region[:] = [node for node in region if not fills_only(node, tiles)]
     for node in region:
         if fills(node):
             node.args = [each for each in node.args if each not in tiles]

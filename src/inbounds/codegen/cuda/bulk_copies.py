@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from inbounds.codegen.cuda.instructions import Outbox, Ring, Step
 from inbounds.codegen.cuda.nvvm import special_register
 from inbounds.codegen.cuda.producer_launch import TENSOR_MAP_BYTES
+from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.cuda.tensor_cores import assembly, shared_address
-from inbounds.codegen.cuda.warp_specialisation import Roles
 from inbounds.codegen.matmul import xor_steps
 from inbounds.codegen.writer import FunctionBuilder, Operand, word
 from inbounds.ir.ops import WARP_SIZE
@@ -36,7 +36,7 @@ def barrier_bytes(roles: Roles) -> int:
 
 
 class BulkCopies:
-    """Emits the instructions of one kernel's rings. `tensor_maps` points to one map for each ring."""
+    """Emits the instructions of one kernel's rings. `tensor_maps` points to one map for each buffer."""
 
     def __init__(
         self,
@@ -52,11 +52,11 @@ class BulkCopies:
         first = shared_address(f, barriers)
         offsets = range(0, len(tiles) * TENSOR_MAP_BYTES, TENSOR_MAP_BYTES)
         maps = [f.convert("ptrtoint", f.offset(tensor_maps, at), "i64") for at in offsets]
-        self.outboxes = dict(
-            zip(roles.outboxes, [*zip(tiles, maps, strict=True)][len(roles.rings) :], strict=True)
-        )
-        for ring, own, tensor_map in zip(roles.rings, tiles, maps, strict=False):
-            self.rings[ring] = state = _RingState(
+        places = dict(zip(roles.buffers, zip(tiles, maps, strict=True), strict=True))
+        self.outboxes = {outbox: places[outbox] for outbox in roles.outboxes}
+        for ring in roles.rings:
+            own, tensor_map = places[ring]
+            state = self.rings[ring] = _RingState(
                 own, first, tensor_map, f.allocate("i32"), f.allocate("i32")
             )
             f.store(word(0, "i32"), state.stage)
@@ -166,22 +166,10 @@ class BulkCopies:
         f, matrix, layout, (height, width) = self.f, outbox.matrix, outbox.deposit.layout, outbox.box
         (storage, tensor_map), count = self.outboxes[outbox], 1 + len(outbox.source.extents)
         buffer, packed = SwizzledMatrix(height, width, matrix.type), 4 // matrix.type.itemsize
-        words, size = (
-            dict(zip(list(layout.offsets)[::packed], args[count:], strict=True)),
-            height * matrix.width,
-        )
-        warp = f.call(
-            "i32",
-            "llvm.nvvm.shfl.sync.idx.i32",
-            word(-1, "i32"),
-            f.binary("lshr", self.thread, LANE_BITS),
-            word(0, "i32"),
-            word(31, "i32"),
-        )
-        own, top = (
-            f.offset(storage, f.binary("mul", warp, outbox.buffers * size)),
-            f.binary("mul", warp, height),
-        )
+        words = dict(zip(list(layout.offsets)[::packed], args[count:], strict=True))
+        warp, size = self.uniform(f.binary("lshr", self.thread, LANE_BITS)), height * matrix.width
+        own = f.offset(storage, f.binary("mul", warp, outbox.buffers * size))
+        top = f.binary("mul", warp, height)
         lane = xor_steps(f, self.thread, layout.steps(buffer.place)[:LANE_BITS])
         boxes = [at for at in layout.offsets if not at[0] % height and not at[1] % width]
         for number, (row, column) in enumerate(boxes):
@@ -194,12 +182,19 @@ class BulkCopies:
                 assembly(f, code, [shared_address(f, place), *pair])
             assembly(f, "fence.proxy.async.shared::cta; bar.warp.sync -1;")
             at = _coordinates(f, outbox, args[:count], f.binary("add", top, row), word(column, "i32"))
-            places = ", ".join(f"${2 + axis}" for axis in range(len(at)))
-            code = (
-                f"@p cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group [$1, {{{places}}}], [$0];"
-            )
-            code = f"{{ .reg .pred p; elect.sync _|p, -1; {code} cp.async.bulk.commit_group; }}"
-            assembly(f, code, [shared_address(f, start), tensor_map, *at])
+            self.copy_out(start, tensor_map, at)
+
+    def uniform(self, value: Operand) -> Operand:
+        """An i32 that all lanes have, in a form that the assembler knows to be uniform."""
+        mask, lane, last = (word(each, "i32") for each in (-1, 0, WARP_SIZE - 1))
+        return self.f.call("i32", "llvm.nvvm.shfl.sync.idx.i32", mask, value, lane, last)
+
+    def copy_out(self, buffer: Operand, tensor_map: Operand, at: Sequence[Operand]) -> None:
+        """One lane starts the bulk copy of a box to its array."""
+        places = ", ".join(f"${2 + axis}" for axis in range(len(at)))
+        code = f"@p cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group [$1, {{{places}}}], [$0];"
+        code = f"{{ .reg .pred p; elect.sync _|p, -1; {code} cp.async.bulk.commit_group; }}"
+        assembly(self.f, code, [shared_address(self.f, buffer), tensor_map, *at])
 
     def drain(self) -> None:
         """Waits until the thread's stores have left shared memory."""

@@ -21,12 +21,8 @@ def introduce(program: ir.Program, room: int) -> list[Outbox]:
             outbox.buffers *= 2
     staging.drop_fills(program.body.body, {op.results[0] for op in deposits})
     for op, outbox in zip(deposits, outboxes, strict=True):
-        op.code, op.args, op.results, op.attribute = (
-            Opcode.NATIVE,
-            op.args[2:],
-            [],
-            Instruction(Step.STORE, outbox),
-        )
+        op.code, op.attribute = Opcode.NATIVE, Instruction(Step.STORE, outbox)
+        op.args, op.results = op.args[2:], []
     return outboxes
 
 
@@ -41,10 +37,8 @@ def _unobserved(program: ir.Program) -> list[ir.Op]:
     ]
 
     def is_unobserved(op: ir.Op) -> bool:
-        array, own = (
-            op.attribute.source.array,
-            set(ir.walk([node for node in nodes if staging.fills(node) == op.results])),
-        )
+        array = op.attribute.source.array
+        own = set(ir.walk([node for node in nodes if staging.fills(node) == op.results]))
         # A launch verifies that nothing overlaps a partition. Another array may overlap any that is written.
         is_apart = array in program.partitioned or (found.written == {array} and not _has_lists(program))
         return is_apart and all(each in own for each, pointer in accesses if array in found.origins[pointer])

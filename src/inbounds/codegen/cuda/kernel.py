@@ -16,9 +16,9 @@ from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.atomics import CudaAtomics
 from inbounds.codegen.cuda.bulk_copies import BulkCopies, barrier_bytes
 from inbounds.codegen.cuda.debug_info import LineTable
-from inbounds.codegen.cuda.nvvm import GLOBAL, HOPPER, SHARED
+from inbounds.codegen.cuda.nvvm import GLOBAL, HOPPER, REGISTER_FILE, SHARED
 from inbounds.codegen.cuda.producer_launch import TENSOR_MAP_BYTES, ProducerLaunch, TensorMap
-from inbounds.codegen.cuda.warp_specialisation import Roles
+from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.writer import Operand
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
@@ -27,9 +27,6 @@ from inbounds.ir.types import NARROW_FLOATS, Pointer, f64, u32
 
 TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True, stages_tiles=True)
 STATIC_SHARED_LIMIT = 48 << 10
-# A multiprocessor's registers. They are in four parts, and each part allocates a multiple of 8 registers to
-# each thread of its warps.
-_REGISTER_FILE = 1 << 16
 
 
 class CudaSource(NamedTuple):
@@ -58,11 +55,12 @@ def lower(
         ("d" if value.type is f64 else "f4x", text) for value, text in kernel.host_floats.passed.items()
     ]
     indices = kernel.items_per_thread * ir.FORALL_BLOCK
-    producer = roles and _producer_launch(roles, kernel.host_floats)
+    producer = roles and producer_launch(roles, kernel.host_floats)
     return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats, producer)
 
 
-def _producer_launch(roles: Roles, host: HostValues) -> ProducerLaunch:
+def producer_launch(roles: Roles, host: HostValues) -> ProducerLaunch:
+    """What a launch must provide for a program that has these roles."""
     maps = [
         TensorMap(
             ring.matrix.type.itemsize,
@@ -125,7 +123,7 @@ class _CudaKernel(CudaAtomics):
             text += f' "nvvm.cluster_dim"="{self.roles.cluster},1,1"'
         # A limit above what the block's size leaves would replace it, and the launch would be refused.
         warps = 4 * -(-math.prod(block) // (4 * WARP_SIZE))
-        if registers and registers <= _REGISTER_FILE // (warps * WARP_SIZE) // 8 * 8:
+        if registers and registers <= REGISTER_FILE // (warps * WARP_SIZE) // 8 * 8:
             text += f' "nvvm.maxnreg"="{registers}"'
         return text + (f" !dbg {self.lines.function}" if self.lines else "")
 
@@ -139,8 +137,8 @@ class _CudaKernel(CudaAtomics):
         arrays, broadcasts = program.ops({Opcode.SHARED}), bool(program.ops({Opcode.BLOCK_BROADCAST}))
         needed = sum(padded(op.attribute) for op in arrays) + 16 * broadcasts
         self.is_dynamic, self.dynamic_bytes = needed > STATIC_SHARED_LIMIT or bool(self.roles), 0
-        rings = self.roles.buffers if self.roles else []
-        tiles = [self.shared(ring.nbytes, OPERAND_ALIGNMENT) for ring in rings]
+        buffers = self.roles.buffers if self.roles else []
+        tiles = [self.shared(each.nbytes, OPERAND_ALIGNMENT) for each in buffers]
         # What may hold a matrix for the tensor cores comes first, where it needs no padding to be aligned.
         self.matrices = {
             op: self.shared(op.attribute, OPERAND_ALIGNMENT)

@@ -8,6 +8,9 @@ AMPERE, HOPPER = 80, 90  # compute capabilities
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}  # for inline PTX
 VECTOR_REDUCTION = "red.relaxed.gpu.global.add.v"  # The start of the instructions that need PTX 8.1.
+# A multiprocessor's registers. They are in four parts, and each part allocates a multiple of 8 registers to
+# each thread of its warps.
+REGISTER_FILE = 1 << 16
 
 # The most shared memory that a block may have, in KiB, where that differs from the usual.
 _SHARED_KIB, _USUAL_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}, 99

@@ -16,6 +16,7 @@ from inbounds.ir.ops import Opcode
 
 # These give their first operand, if that is the same in every thread.
 _AGREEMENTS = {Opcode.BLOCK_ANY, Opcode.BLOCK_BROADCAST, Opcode.WARP_BROADCAST}
+_ROUNDED = {Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.DIV, Opcode.FMA, Opcode.MATH}
 
 
 class Slice:
@@ -33,8 +34,8 @@ class Slice:
 
         # A jump matters if it skips or leaves something that does. Nothing after the last root does.
         last = max(program.body.body.index(self._ancestors(root)[-2]) for root in roots)
+        self.ends_early = last + 1 < len(program.body.body)
         jumps = [node for node in ir.walk(program.body.body[: last + 1]) if isinstance(node, ir.Jump)]
-        self.end = last + 1
         while found := [jump for jump in jumps if jump not in self.nodes and self._matters(jump)]:
             self._include(found)
 
@@ -78,6 +79,8 @@ class Slice:
     def _is_private(self, op: ir.Op) -> bool:
         if op.code is Opcode.LOAD:
             return self.is_unchanging(op.args[0])
+        if self.program.fast_math and op.code in _ROUNDED and op.results[0].type.is_float:
+            return False  # The producer's copy could be rounded otherwise, and take another branch.
         return op.code in _AGREEMENTS or (op.code in ops.PURE and op.code is not Opcode.THREAD_ID)
 
     def depending_on_block(self) -> set[ir.Value] | None:
@@ -120,9 +123,9 @@ class SliceCopier(Copier):
         """Fills a scope with the slice."""
         self.targets[self.original.body] = body
         with self.inside(body.body):
-            for node in self.original.body.body[: self.part.end]:
+            for node in self.original.body.body:
                 self.node(node)
-        if self.part.end < len(self.original.body.body):
+        if self.part.ends_early:
             body.body.append(ir.Jump([], [], self.where, body))
 
     def get(self, value: ir.Value) -> ir.Value:

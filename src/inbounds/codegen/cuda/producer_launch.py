@@ -24,6 +24,15 @@ class TensorMap(NamedTuple):
     expressions: Sequence[str]
     """The host expressions of the address, the extents from the contiguous axis on, and the other strides."""
 
+    def describe(self, numbers: Sequence[int]) -> tuple[int, list[int], list[int], list[int]]:
+        """The map's address, extents, strides and box, given the values of `expressions`."""
+        rank = len(numbers) // 2
+        address, extents, strides = numbers[0], [*numbers[1 : rank + 1]], [*numbers[rank + 1 :]]
+        if self.is_clipped:
+            address = (address - self.rows * strides[0]) % 2**64
+            extents[1:2], strides[:1] = [self.rows, extents[1] + 1], strides[:1] * 2
+        return address, extents, strides, [self.columns, self.rows, 1, 1, 1][: len(extents)]
+
 
 class ProducerLaunch(NamedTuple):
     """Such a kernel takes the grid's extents after the arguments, and the tensor maps after the floats.

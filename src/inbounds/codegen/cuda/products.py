@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from inbounds.codegen.cuda.instructions import Step, native, step_of
-from inbounds.codegen.cuda.tensor_cores import is_wgmma
+from inbounds.codegen.cuda.tensor_cores import is_wgmma, sums_of, words_of
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import BLOCK_COLLECTIVES, Opcode
 from inbounds.ir.types import i32
@@ -35,10 +35,6 @@ def schedule(program: ir.Program, overlaps: bool) -> None:
     _Scheduler(program, overlaps).region(program.body.body, [])
 
 
-def _sums(product: ir.Node) -> list[ir.Value]:
-    return product.args[3 : 3 + len(product.results)]
-
-
 def _ends_products(node: ir.Node) -> bool:
     """Whether no product may be running at a node: it may leave, let operands be overwritten, or nest one."""
     return ir.may_leave(node) or any(
@@ -57,7 +53,7 @@ def count_uses(program: ir.Program) -> Mapping[ir.Value, int]:
 
 def _adds_to(node: ir.Node, sums: list[ir.Value], uses: Mapping[ir.Value, int]) -> bool:
     """Whether a node is a product that is the only use of some sums, so that it need not wait for them."""
-    return is_wgmma(node) and _sums(node) == sums and all(uses[each] == 1 for each in sums)
+    return is_wgmma(node) and sums_of(node) == sums and all(uses[each] == 1 for each in sums)
 
 
 def _is_straight(loop: ir.For) -> bool:
@@ -69,9 +65,7 @@ def trailing_products(loop: ir.For, uses: Mapping[ir.Value, int]) -> list[ir.Nod
     """The last products of a loop's iteration, as far as only the next iteration reads what they add up."""
     products, found = [node for node in loop.body if is_wgmma(node)], list[ir.Node]()
     for product in reversed(products) if products and _is_straight(loop) else ():
-        is_carried = all(uses[each] == 1 for each in product.results) and {*product.results} <= {
-            *loop.body[-1].args
-        }
+        is_carried = all(uses[each] == 1 and each in loop.body[-1].args for each in product.results)
         if not (is_carried or any(_adds_to(later, product.results, uses) for later in found)):
             break
         found.insert(0, product)
@@ -102,7 +96,7 @@ class _Scheduler:
             region += self._loop(node) if isinstance(node, ir.For) else [self._construct(node)]
             if is_wgmma(node):
                 for earlier in running:
-                    earlier.sums = [] if earlier.sums == _sums(node) else earlier.sums
+                    earlier.sums = [] if earlier.sums == sums_of(node) else earlier.sums
                 running.append(_Running(node.results))
                 # What the previous iteration read is released as soon as the tensor cores have other work.
                 if count := sum(each.is_inherited for each in running) if self.overlaps else 1:
@@ -146,9 +140,7 @@ class _Scheduler:
         made = {value for node in products for value in node.results}
         sums = {own for own, new in following.items() if new in made}
         readers = (node for node in ir.walk(loop.body) if not sums.isdisjoint(node.args))
-        return all(node in products for node in readers) and all(
-            len(node.args) == 3 + len(node.results) for node in products
-        )
+        return all(node in products for node in readers) and not any(map(words_of, products))
 
     def _chain(self, loop: ir.For, products: list[ir.Node]) -> list[ir.Node]:
         """Lets a loop's products run on into the next iteration, which makes the later releases."""
@@ -157,9 +149,8 @@ class _Scheduler:
         last = [node.results for node in products if node.results[0] in carried]
         inherited = [_Running([carried[each] for each in sums], is_inherited=True) for sums in last]
         after = [_Running([results[each] for each in sums]) for sums in last]
-        for release in [
-            node for node in loop.body[loop.body.index(products[0]) :] if step_of(node) is Step.RELEASE
-        ]:
+        late = loop.body[loop.body.index(products[0]) :]
+        for release in [node for node in late if step_of(node) is Step.RELEASE]:
             assert isinstance(release, ir.Op)
             loop.body.remove(release)
             loop.args.append(ir.Const(i32, -1))

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from inbounds.codegen.cuda.instructions import WORKING_REGISTERS, Step, native, step_of
 from inbounds.codegen.cuda.products import count_uses, trailing_products
-from inbounds.codegen.cuda.tensor_cores import is_wgmma
+from inbounds.codegen.cuda.tensor_cores import is_wgmma, sums_of, words_of
 from inbounds.ir import nodes as ir
-from inbounds.ir.copier import Copier
+from inbounds.ir.copier import PartialCopier
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import boolean
 
@@ -20,67 +20,58 @@ from inbounds.ir.types import boolean
 def rotate(program: ir.Program, registers: int) -> None:
     """Rotates, in place, each loop whose products can all be running within a thread's registers."""
     uses = count_uses(program)
-    for region in [region for node in ir.walk([program.body]) for region in node.regions]:
+    for region in program.regions():
         for loop in [node for node in region if isinstance(node, ir.For) and node.exact]:
             trailing, products = trailing_products(loop, uses), [node for node in loop.body if is_wgmma(node)]
-            # A product holds its sums, and the words of a factor in registers.
-            held = sum(len(node.args) - 3 for node in products)
+            held = sum(len(sums_of(node) + words_of(node)) for node in products)
             if 0 < len(trailing) < len(products) and held + WORKING_REGISTERS <= registers:
                 region[region.index(loop)] = _Rotator(program, loop, trailing).rotated()
 
 
-class _Rotator(Copier):
-    """Splits a loop's body into a head, a middle and a tail, and copies them in the new order."""
+def _tail(body: ir.Region, trailing: Sequence[ir.Node]) -> set[ir.Node]:
+    """The trailing products, the releases after them, and the acquisitions of tiles that only they read."""
+    late = body[body.index(trailing[0]) :]
+    tail = {*trailing, *(node for node in late if step_of(node) is Step.RELEASE)}
+    needed = _operands([node for node in body if node not in tail])
+    return tail | {node for node in body if step_of(node) is Step.ACQUIRE and needed.isdisjoint(node.results)}
+
+
+def _operands(nodes: ir.Region) -> set[ir.Value]:
+    return {arg for node in ir.walk(nodes) for arg in node.args}
+
+
+class _Rotator(PartialCopier):
+    """Splits a loop's body into a head, a middle and a tail, and copies them in the new order.
+
+    The head ends where something needs a product's sums. An iteration then runs its own head, the previous
+    iteration's tail, and its own middle.
+    """
 
     def __init__(self, program: ir.Program, loop: ir.For, trailing: Sequence[ir.Node]) -> None:
         super().__init__(program)
-        self.loop, self.where, (*body, self.end) = loop, loop.where, loop.body
-        late = body[body.index(trailing[0]) :]
-        tail = {*trailing, *(node for node in late if step_of(node) is Step.RELEASE)}
-        needed_early = {
-            arg for node in ir.walk([each for each in body if each not in tail]) for arg in node.args
-        }
-        tail |= {
-            node for node in body if step_of(node) is Step.ACQUIRE and needed_early.isdisjoint(node.results)
-        }
-        self.tail, early = (
-            [node for node in body if node in tail],
-            [node for node in body if node not in tail],
-        )
+        self.loop, self.where, (*body, end) = loop, loop.where, loop.body
+        tail = _tail(body, trailing)
+        self.tail = [node for node in body if node in tail]
+        early = [node for node in body if node not in tail]
 
-        from_tail = {value for node in self.tail for value in node.results}
-        self.delayed = {
-            own: new for own, new in zip(loop.carried, self.end.args, strict=True) if new in from_tail
-        }
+        from_tail = {value for node in tail for value in node.results}
+        following = dict(zip(loop.carried, end.args, strict=True))
+        self.delayed = {own: new for own, new in following.items() if new in from_tail}
         """The carried values that the tail gives."""
+        self.kept = {own: new for own, new in following.items() if new not in from_tail}
+        own = {loop.index, *loop.carried, *(value for node in early for value in node.results)}
+        self.crossing = list(dict.fromkeys(arg for node in self.tail for arg in node.args if arg in own))
+        """What the tail needs from the rest of its iteration."""
+
         awaited = {*self.delayed, *(value for node in early if is_wgmma(node) for value in node.results)}
-        cut = next(
-            at
-            for at, node in enumerate(early)
-            if any(awaited.intersection(each.args) for each in ir.walk([node]))
-        )
+        cut = next((at for at, node in enumerate(early) if awaited & _operands([node])), len(early))
         # The registers of the tail's factors are written only once the previous tail has read them.
-        words = {arg for node in trailing for arg in node.args[3 + len(node.results) :]}.difference(
-            needed_early
-        )
+        words = {word for node in trailing for word in words_of(node)} - _operands(early)
         packing = [node for node in early if not words.isdisjoint(node.results)]
         self.head, self.middle = (
             [node for node in part if node not in packing] for part in (early[:cut], early[cut:])
         )
         self.middle += native(self.where, Step.AWAIT_PRODUCTS, 0), *packing
-        own = {loop.index, *loop.carried, *(value for node in early for value in node.results)}
-        self.crossing = list(dict.fromkeys(arg for node in self.tail for arg in node.args if arg in own))
-        """What the tail needs from the rest of its iteration."""
-        self.kept = {
-            own: new for own, new in zip(loop.carried, self.end.args, strict=True) if own not in self.delayed
-        }
-
-    def get(self, value: ir.Value) -> ir.Value:
-        return self.copies.get(value, value)
-
-    def copy(self, nodes: Sequence[ir.Node]) -> None:
-        for node in nodes:
-            self.node(node)
 
     def state(self) -> list[ir.Value]:
         """What passes from the middle of one iteration to the next."""
@@ -89,7 +80,7 @@ class _Rotator(Copier):
     def copy_tail(self, state: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
         """Emits the tail of the iteration that left some state, and gives its carried values."""
         outer, self.copies = self.copies, dict(zip(self.crossing, state[len(self.kept) :], strict=True))
-        self.copy(self.tail)
+        self.nodes(self.tail)
         found, self.copies = {own: self.get(new) for own, new in self.delayed.items()}, outer
         return found
 
@@ -100,7 +91,7 @@ class _Rotator(Copier):
         branch.otherwise.append(ir.Jump(initial, [], self.where, branch))
         with self.inside(branch.then):
             self.copies = {loop.index: start, **dict(zip(loop.carried, initial, strict=True))}
-            self.copy(self.head + self.middle)
+            self.nodes(self.head + self.middle)
             state = self.state()
             carried, results = ([ir.Value(each.type) for each in state] for _ in range(2))
             bounds = [self.op(Opcode.ADD, start, step), stop, step]
@@ -108,10 +99,10 @@ class _Rotator(Copier):
             self.region.append(rest)
             with self.inside(rest.body):
                 self.copies = {loop.index: rest.index, **dict(zip(self.kept, carried, strict=False))}
-                self.copy(self.head)
+                self.nodes(self.head)
                 given = self.copy_tail(carried)
                 self.copies.update(given)
-                self.copy(self.middle)
+                self.nodes(self.middle)
                 self.region.append(ir.Jump(self.state(), [], self.where, rest))
             last = dict(zip(self.kept, results, strict=False)) | self.copy_tail(results)
             self.region.append(ir.Jump([last[each] for each in loop.carried], [], self.where, branch))

@@ -18,6 +18,7 @@ _STEP_BYTES = 32  # The bytes of the inner axis that one instruction covers.
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 # Four warps make a warpgroup, whose instruction has 64 rows and up to 256 columns.
 _GROUP_BITS, _GROUP_ROWS, _WIDEST = 7, 64, 256
+_SPARE_REGISTERS = 32  # What the assembler wants for a `wgmma`, besides its sums.
 
 
 def assembly(
@@ -158,6 +159,27 @@ def _as_halves(arithmetic: Arithmetic, fragment: Sequence[Operand], type: Scalar
     ]
 
 
+def sums_of(product: ir.Node) -> list[ir.Value]:
+    """The operands of a MATMUL to which it adds."""
+    return product.args[3 : 3 + len(product.results)]
+
+
+def words_of(product: ir.Node) -> list[ir.Value]:
+    """The operands of a MATMUL that hold its first factor, if that is in registers."""
+    return product.args[3 + len(product.results) :]
+
+
+class _WithoutWgmma(MatmulSpec):
+    """A product that is left to `mma.sync`."""
+
+
+def avoid_wide_wgmma(program: ir.Program, registers: int) -> None:
+    """Leaves a product to `mma.sync` if a thread's registers cannot hold the sums of one `wgmma`."""
+    for op in program.ops({Opcode.MATMUL}):
+        if min(2 * len(op.attribute.columns), _WIDEST // 2) + _SPARE_REGISTERS > registers:
+            op.attribute = _WithoutWgmma(*op.attribute)
+
+
 def is_wgmma(node: ir.Node) -> bool:
     """Whether a node is a product that Hopper makes with `wgmma`."""
     return isinstance(node, ir.Op) and node.code is Opcode.MATMUL and suits_wgmma(node.attribute)
@@ -165,6 +187,8 @@ def is_wgmma(node: ir.Node) -> bool:
 
 def suits_wgmma(product: MatmulSpec) -> bool:
     """Whether `wgmma` applies: each warpgroup has whole bands of 64 rows, and starts at a panel's edge."""
+    if isinstance(product, _WithoutWgmma):
+        return False
     matrix, width = product.b.matrix, 4 * len(product.columns)
     has_bands = product.result.owners[LANE_BITS:_GROUP_BITS] == ((0, 4), (0, 5))
     return has_bands and (product.b.is_outer_major or width * matrix.type.itemsize >= matrix.width)

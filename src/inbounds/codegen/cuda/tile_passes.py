@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from inbounds.checks.options import CompileOptions
-from inbounds.codegen.cuda import products, rotation, warp_specialisation
-from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER, shared_limit
-from inbounds.codegen.cuda.warp_specialisation import Roles
+from inbounds.codegen.cuda import products, rotation, tensor_cores, warp_specialisation
+from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER, REGISTER_FILE, shared_limit
+from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.gpu import invariant_tiles, prefetching
 from inbounds.ir import nodes as ir
 from inbounds.ir import staging
@@ -23,13 +23,10 @@ def run(
     """Gives the program to lower, with the same checks in the same order, and its roles if it has any."""
     if not program.ops({Opcode.STAGE}):
         return program, None
-    program, roles, limit = Copier(program).program(), None, shared_limit(capability)
+    program, roles, limit = _prepared(program, capability, options), None, shared_limit(capability)
     if options.optimise and options.opt_level:
-        invariant_tiles.hoist(program, limit)
-        if capability >= AMPERE:
-            _keep_factors_in_registers(program)
-        if capability == HOPPER and not options.max_registers:
-            part = warp_specialisation.find_slice(program, unshared)
+        if capability == HOPPER:
+            part = warp_specialisation.find_slice(program, unshared, options)
             roles = None if isinstance(part, str) else warp_specialisation.specialise(part, limit)
         if capability >= AMPERE and not roles:
             prefetching.prefetch(program, unshared, limit)
@@ -44,43 +41,54 @@ def run(
     return program, roles
 
 
+def _prepared(program: ir.Program, capability: int, options: CompileOptions) -> ir.Program:
+    """A copy of a program in which each product has its instruction, and each factor its place."""
+    program = Copier(program).program()
+    assert isinstance(program.geometry, ir.Grid)
+    registers = REGISTER_FILE // program.geometry.threads
+    tensor_cores.avoid_wide_wgmma(program, min(options.max_registers or registers, registers))
+    if options.optimise and options.opt_level:
+        invariant_tiles.hoist(program, shared_limit(capability))
+        if capability >= AMPERE:
+            _keep_factors_in_registers(program)
+    return program
+
+
 def _keep_factors_in_registers(program: ir.Program) -> None:
     """Passes each first factor that the tensor cores can read from registers after its MATMUL's sums."""
-    spills = [op for op in program.ops({Opcode.STAGE}) if isinstance(op.attribute, staging.Spill)]
-    held = {op.results[0]: op for op in spills if op.args[2:]}
+    held = {op.results[0]: op for op in staging.stages(program.body.body, staging.Spill) if op.args[2:]}
     for product in program.ops({Opcode.MATMUL}):
         if op := held.get(product.args[0]):
             product.args = [ir.Const(u32, 0), *product.args[1:], *op.args[2:]]
     staging.drop_fills(program.body.body, held)
-    for node in ir.walk([program.body]):
-        for region in node.regions:
-            region[:] = [each for each in region if not (each.results and each.results[0] in held)]
+    for region in program.regions():
+        region[:] = [node for node in region if not (node.results and node.results[0] in held)]
 
 
-def remarks(program: ir.Program, unshared: Collection[ir.Parameter]) -> list[ir.Remark]:
+def remarks(
+    program: ir.Program, unshared: Collection[ir.Parameter], options: CompileOptions
+) -> list[ir.Remark]:
     """Says whether the tiles that each loop stages are pipelined on a GPU, and what prevents it."""
     if not program.ops({Opcode.STAGE}):
         return []
-    program = Copier(program).program()
-    invariant_tiles.hoist(program, shared_limit(HOPPER))
-    _keep_factors_in_registers(program)
-    part, obstacles = (
-        warp_specialisation.find_slice(program, unshared),
-        prefetching.obstacles(program, unshared),
-    )
+    program = _prepared(program, HOPPER, options)
+    found = staging.in_loops(program, (staging.Fetch, staging.Spill))
+    obstacles = prefetching.obstacles(program, unshared)
+    part = warp_specialisation.find_slice(program, unshared, options)
+    if not isinstance(part, str) and not warp_specialisation.specialise(part, shared_limit(HOPPER)):
+        part = "two of each tile do not fit in shared memory"
 
     def message(op: ir.Op) -> str:
+        if not (options.optimise and options.opt_level):
+            return "not pipelined: optimisation is switched off"
         if isinstance(op.attribute, staging.Spill):
             return (
                 "not pipelined: a factor is not as it was loaded, so it is stored in shared memory each time"
             )
         if not isinstance(part, str):
             return f"pipelined only on Hopper: {obstacles[op]}" if op in obstacles else "pipelined"
-        return (
-            f"not pipelined: {obstacles[op]}"
-            if op in obstacles
-            else f"pipelined, but not by bulk copies: {part}"
-        )
+        if op in obstacles:
+            return f"not pipelined: {obstacles[op]}; nor by bulk copies: {part}"
+        return f"pipelined, but not by bulk copies: {part}"
 
-    found = staging.in_loops(program, (staging.Fetch, staging.Spill))
     return list(dict.fromkeys(ir.Remark(op.where, message(op)) for op in found))

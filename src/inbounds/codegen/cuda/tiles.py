@@ -69,9 +69,8 @@ class CudaTiles(CudaCollectives):
         f, geometry = self.f, self.program.geometry
         if self.capability < AMPERE:
             return super().matmul(op, args)
-        if (
-            self.sites and not self.bulk_copies
-        ):  # The tensor cores need every thread, so if one has stopped, all do.
+        # The tensor cores need every thread, so if one has stopped, all do.
+        if self.sites and not self.bulk_copies:
             assert isinstance(geometry, ir.Grid)
             present = f.call(
                 "i32", "llvm.nvvm.barrier.cta.red.popc.aligned.all", word(0, "i32"), word(1, "i1")
@@ -81,7 +80,7 @@ class CudaTiles(CudaCollectives):
         if self.capability != HOPPER or not tensor_cores.suits_wgmma(op.attribute):
             return tensor_cores.mma_sync(self.arithmetic, op.attribute, args)
         args[2], self.has_waited = f.binary("mul", self.warpgroup, WARPGROUP), False
-        sums = op.args[3 : 3 + len(op.results)]
+        sums = tensor_cores.sums_of(op)
         starts_at_zero = all(isinstance(each, ir.Const) and not each.value for each in sums)
         return tensor_cores.wgmma(f, op.attribute, args, starts_at_zero)
 

@@ -12,72 +12,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from typing import NamedTuple
 
-from inbounds.codegen.cuda import bulk_stores, tensor_cores
-from inbounds.codegen.cuda.instructions import WARPGROUP, WORKING_REGISTERS, Outbox, Ring, Step, native
+from inbounds.checks.options import CompileOptions
+from inbounds.codegen.cuda import bulk_stores, consumers, tensor_cores
+from inbounds.codegen.cuda.instructions import WARPGROUP, Ring, Step, native
 from inbounds.codegen.cuda.producer import Slice, SliceCopier
+from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.gpu.prefetching import unchanging
-from inbounds.ir import dataflow, ops, staging
 from inbounds.ir import nodes as ir
+from inbounds.ir import ops, staging
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.simplify import remove_unused
-from inbounds.ir.types import Pointer, boolean, i32, i64, u32
+from inbounds.ir.types import boolean, i32, i64, u32
 
 _MOST_THREADS = 512
 _STAGES, _STAGES_OUTSIDE_LOOPS = 6, 2  # unless the kernel asks for a number
-_MBARRIER_BYTES, _STORE_BYTES = 1 << 10, 128  # for a block, and for each thread
-_REGISTER_FILE, _MOST_REGISTERS, _PRODUCER_REGISTERS = 1 << 16, 255, 24
+_STORE_BYTES = 128  # for each thread
+_MBARRIER_BYTES = 128  # for each fetch, since a ring has at most 8 stages
 
 
-class Roles(NamedTuple):
-    """How a block is divided."""
-
-    consumers: int
-    rings: list[Ring]
-    outboxes: list[Outbox]
-    is_persistent: bool
-    """Whether to launch only as many blocks as run at once, which needs their work to be regular."""
-    held: int
-    """The most registers in which a consumer holds a loop's sums and factors."""
-
-    @property
-    def buffers(self) -> list[Ring | Outbox]:
-        """What has shared memory and a tensor map of its own."""
-        return [*self.rings, *self.outboxes]
-
-    @property
-    def cluster(self) -> int:
-        return 1 + any(ring.is_multicast for ring in self.rings)
-
-    @property
-    def threads(self) -> int:
-        """A large block gets a whole warpgroup, since only that can give its registers to the others."""
-        return self.consumers + (WARPGROUP if self.consumers > WARPGROUP else WARP_SIZE)
-
-    @property
-    def registers(self) -> int | None:
-        """The registers that each thread must start with, if the producer gives some away."""
-        return _REGISTER_FILE // self.threads // 8 * 8 if self.consumers > WARPGROUP else None
-
-    @property
-    def consumer_registers(self) -> int:
-        if not self.registers:
-            return _MOST_REGISTERS
-        most = (self.registers * self.threads - _PRODUCER_REGISTERS * WARPGROUP) // self.consumers // 8 * 8
-        # With the least, the producer spills a little. That is better than if the consumers did.
-        return most - 8 if self.held + WORKING_REGISTERS <= most - 8 else most
-
-    @property
-    def producer_registers(self) -> int:
-        assert self.registers
-        return (
-            (self.registers * self.threads - self.consumer_registers * self.consumers) // WARPGROUP // 8 * 8
-        )
-
-
-def find_slice(program: ir.Program, unshared: Collection[ir.Parameter]) -> Slice | str:
+def find_slice(
+    program: ir.Program, unshared: Collection[ir.Parameter], options: CompileOptions
+) -> Slice | str:
     """The producer's part of a program, or the reason why it can have no producer."""
     assert isinstance(program.geometry, ir.Grid)
     in_loops = set(staging.in_loops(program, staging.Fetch))
@@ -86,64 +43,68 @@ def find_slice(program: ir.Program, unshared: Collection[ir.Parameter]) -> Slice
         for op in staging.fetches(program.body.body)
         if op.attribute.source and op.attribute.source.array in unshared
     ]
-    if not any(tensor_cores.suits_wgmma(op.attribute) for op in program.ops({Opcode.MATMUL})):
-        return "no product on tensor cores has 64 rows for each 128 threads"
+    if options.max_registers:
+        return "`max_registers` is set"
+    if not any(map(tensor_cores.is_wgmma, program.ops({Opcode.MATMUL}))):
+        return "no product on tensor cores suits `wgmma`"
     if program.geometry.threads > _MOST_THREADS:
         return f"the block has over {_MOST_THREADS} threads"
     if not in_loops or not in_loops <= {*fetches}:
         return "a tile is not from aligned rows of an argument that is only read, with a padding of 0"
-    if program.checks() and _may_wait(program):
+    if program.checks() and _may_wait(program, fetches):
         return "a `while` loop may wait for other threads"
     part = Slice(program, fetches, unchanging(program, unshared))
     if obstacle := part.obstacle():
-        return (
-            f"a check, a branch or a tile's place may differ between threads (line {obstacle.where.lineno})"
-        )
+        line = obstacle.where.lineno
+        return f"a check, a branch or a tile's place may differ between threads (line {line})"
     return part
 
 
 def specialise(part: Slice, shared_limit: int) -> Roles | None:
     """Rewrites a program in place, unless its rings do not fit. It gains the grid's extents as parameters."""
-    program = part.program
+    program, tiles = part.program, {op.results[0] for op in part.fetches}
     assert isinstance(program.geometry, ir.Grid)
     threads, in_loops = program.geometry.threads, set(staging.in_loops(program, staging.Fetch))
     by_block = part.depending_on_block()
-    is_persistent = part.has_regular_work() and not _may_wait(program)
-    room = (
-        shared_limit - _MBARRIER_BYTES - staging.shared_bytes(program, {op.results[0] for op in part.fetches})
-    )
+    # A block must not wait for one that has been dealt to a block of the launch that has not started.
+    may_poll = program.ops({Opcode.ATOMIC_LOAD, Opcode.COMPARE_EXCHANGE}) or _may_wait(program, part.fetches)
+    is_persistent = part.has_regular_work() and not may_poll
+    room = shared_limit - _MBARRIER_BYTES * max(len(tiles), 8) - staging.shared_bytes(program, tiles)
     if not (depths := _depths(part.fetches, in_loops, room, threads, is_persistent)):
         return None
-    left = room - sum(fetch.matrix.nbytes * depth for fetch, depth in depths.items())
-    outboxes = bulk_stores.introduce(program, left)
-    users = _tile_users(program, part.fetches)
+    room -= sum(fetch.matrix.nbytes * depth for fetch, depth in depths.items())
+    outboxes = bulk_stores.introduce(program, room)
+    staging.drop_fills(program.body.body, tiles)
+    readers = consumers.readers_of(program, part.fetches)
     rings = {fetch: Ring(fetch, depth, False) for fetch, depth in depths.items()}
+    # Blocks that work in step must not fault alone.
+    is_paired = by_block is not None and is_persistent and threads > WARPGROUP and not program.checks()
     for op in part.fetches:
         ring = rings[op.attribute]
-        ring.is_read_by_threads |= not all(map(tensor_cores.is_wgmma, users[op]))
-        # Blocks that work in step must not fault alone.
-        is_paired = by_block is not None and is_persistent and threads > WARPGROUP and not program.checks()
+        ring.is_read_by_threads |= not all(map(tensor_cores.is_wgmma, readers[op]))
         ring.is_multicast = is_paired and op in in_loops and ring.can_multicast
     roles = Roles(threads, list(rings.values()), outboxes, is_persistent, _held(program))
-    _Writer(part, roles, rings, users, by_block).write()
+    _Writer(part, roles, rings, readers, by_block).write()
     return roles
 
 
 def _held(program: ir.Program) -> int:
-    def in_loop(loop: ir.For | ir.Loop) -> int:
-        products = filter(tensor_cores.is_wgmma, loop.body)
-        return len(loop.carried) + sum(
-            len(op.args) - 3 - len(op.results) * (op.results[0] in loop.body[-1].args) for op in products
-        )
+    """The most registers that a loop needs for its carried values, and its products' sums and factors."""
 
-    return max(in_loop(node) for node in ir.walk(program.body.body) if isinstance(node, ir.For | ir.Loop))
+    def in_loop(loop: ir.AnyLoop) -> int:
+        products = [node for node in loop.body if tensor_cores.is_wgmma(node)]
+        own_sums = (len(op.results) for op in products if op.results[0] not in loop.body[-1].args)
+        return len(loop.carried) + sum(own_sums) + sum(len(tensor_cores.words_of(op)) for op in products)
+
+    return max(in_loop(node) for node in ir.walk(program.body.body) if isinstance(node, ir.AnyLoop))
 
 
-def _may_wait(program: ir.Program) -> bool:
-    """Whether a thread may wait for another by polling."""
-    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.Loop))
-    codes = {node.code for loop in loops for node in ir.walk(loop.body) if isinstance(node, ir.Op)}
-    return not codes.isdisjoint(ops.ATOMICS | ops.COLLECTIVES)
+def _may_wait(program: ir.Program, fetches: Collection[ir.Op]) -> bool:
+    """Whether a thread may wait for another by polling, once the fetches have lost their barriers."""
+    tiles, nodes = {op.results[0] for op in fetches}, list(ir.walk(program.body.body))
+    dropped = set(ir.walk([node for node in nodes if staging.fills_only(node, tiles)]))
+    repeated = set(ir.walk([node for node in nodes if isinstance(node, ir.Loop)]))
+    return not (repeated - dropped).isdisjoint(program.ops(ops.ATOMICS | ops.COLLECTIVES))
 
 
 def _depths(
@@ -166,20 +127,6 @@ def _depths(
     return {}
 
 
-def _tile_users(program: ir.Program, fetches: Collection[ir.Op]) -> dict[ir.Op, list[ir.Node]]:
-    """Drops the code that fills some tiles, and finds the operations that read each."""
-    staging.drop_fills(program.body.body, {op.results[0] for op in fetches})
-    derived: dataflow.Edges = {}
-    for op in program.ops({Opcode.ELEMENT}):
-        derived.setdefault(op.args[0], []).append(op.results[0])
-    for receiver, values in dataflow.sources(program).items():
-        for value in values:
-            derived.setdefault(value, []).append(receiver)
-    readers = program.ops({Opcode.LOAD, Opcode.MATMUL})
-    pointers = {op: dataflow.closure(op.results, derived) for op in fetches}
-    return {op: [each for each in readers if not pointers[op].isdisjoint(each.args[:2])] for op in fetches}
-
-
 class _Writer(Builder):
     """Replaces a program's body by a branch between the two roles, each with a loop over blocks."""
 
@@ -188,13 +135,14 @@ class _Writer(Builder):
         part: Slice,
         roles: Roles,
         rings: dict[staging.Fetch, Ring],
-        users: dict[ir.Op, list[ir.Node]],
+        readers: dict[ir.Op, list[ir.Node]],
         by_block: set[ir.Value] | None,
     ) -> None:
+        """`by_block` is what `Slice.depending_on_block` gives."""
         self.program, self.kernel = part.program, part.program.body
         self.body = ir.Scope([], [], self.kernel.where)
         super().__init__(self.body.body, self.body.where)
-        self.part, self.roles, self.rings, self.users, self.by_block = part, roles, rings, users, by_block
+        self.part, self.roles, self.rings, self.readers, self.by_block = part, roles, rings, readers, by_block
         self.grid = [
             ir.Parameter(i64, f"grid[{axis}]", ir.Role.DOMAIN, (1, most))
             for axis, most in enumerate(ir.MAX_GRID)
@@ -298,12 +246,11 @@ class _Writer(Builder):
             node.args = [identities.get(arg, arg) for arg in node.args]
         for op in self.part.fetches:
             (region,) = (each for each in self.part.parents[op].regions if op in each)
-            _consume(region, op, self.rings[op.attribute], self.users[op], is_paired)
+            consumers.consume(region, op, self.rings[op.attribute], self.readers[op], is_paired)
         loop.body.append(kernel)
         used = {arg for node in ir.walk(kernel.body) for arg in node.args}
-        if any(
-            op.results[0] in used for op in self.program.ops({Opcode.SHARED})
-        ):  # The next block will use them afresh.
+        # The next block will use the shared arrays afresh.
+        if any(op.results[0] in used for op in self.program.ops({Opcode.SHARED})):
             loop.body.append(ir.Op([], [], self.where, Opcode.BARRIER))
         loop.body.append(ir.Jump([], [], self.where, loop))
 
@@ -345,30 +292,3 @@ class _ProducerCopier(SliceCopier):
                     Opcode.AND, is_shared, self.op(Opcode.EQ, self.get(each), self.theirs[each])
                 )
         self.region.append(native(op.where, Step.FILL, ring, [is_shared, *self.all(operands)]))
-
-
-def _consume(region: ir.Region, op: ir.Op, ring: Ring, users: list[ir.Node], is_paired: ir.Value) -> None:
-    """Replaces a STAGE by an ACQUIRE as late as possible, and a RELEASE on every path that follows it."""
-    start, readers = region.index(op), set(users)
-    del region[start]
-    rest = list(enumerate(region[start:], start))
-    first = next(
-        at
-        for at, node in rest
-        if ir.may_leave(node) or any(op.results[0] in each.args for each in ir.walk([node]))
-    )
-    end = max([first, *(at + 1 for at, node in rest if not readers.isdisjoint(ir.walk([node])))])
-    acquire = native(op.where, Step.ACQUIRE, ring, types=[Pointer.SHARED, i32])
-    acquire.results[0] = op.results[0]
-
-    def release() -> ir.Op:
-        return native(op.where, Step.RELEASE, ring, [acquire.results[1], is_paired])
-
-    for node in region[first:end]:
-        inside = list(ir.walk([node]))
-        for inner in (inner for each in inside for inner in each.regions):
-            if isinstance(last := inner[-1], ir.Jump) and last.target not in inside:
-                inner.insert(-1, release())
-    if end < len(region):  # Otherwise the last reader is a construct that is left only by such jumps.
-        region.insert(end, release())
-    region.insert(first, acquire)

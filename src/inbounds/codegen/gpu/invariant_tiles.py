@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, staging
-from inbounds.ir.copier import Copier
+from inbounds.ir.copier import PartialCopier
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, i32
 
@@ -12,23 +12,21 @@ from inbounds.ir.types import Pointer, i32
 def hoist(program: ir.Program, shared_limit: int) -> None:
     """Gives such factors storage of their own, in place, while they take at most half of what is free."""
     room = (shared_limit - staging.shared_bytes(program, ())) // 2
-    for region in [region for node in ir.walk([program.body]) for region in node.regions]:
+    for region in program.regions():
         for loop in [node for node in region if isinstance(node, ir.For)]:
-            for op in [
-                node
-                for node in loop.body
-                if isinstance(node, ir.Op) and isinstance(node.attribute, staging.Spill)
-            ]:
-                if (
-                    not op.args[2:]
-                    and op.attribute.matrix.nbytes <= room
-                    and (code := _invariant_code(loop, op))
-                ):
-                    room -= op.attribute.matrix.nbytes
+            for op in _spills(loop):
+                if (nbytes := op.attribute.matrix.nbytes) <= room and (code := _invariant_code(loop, op)):
+                    room -= nbytes
                     _Hoister(program).move(op, code, loop, region)
 
 
+def _spills(loop: ir.For) -> list[ir.Op]:
+    """The factors that every iteration stores, and that the tensor cores cannot read from registers."""
+    return [op for op in staging.stages(loop.body, staging.Spill) if op in loop.body and not op.args[2:]]
+
+
 def _invariant_code(loop: ir.For, op: ir.Op) -> list[ir.Node] | None:
+    """The code that stores a factor, if it can run before the loop."""
     (code, earlier), varying = staging.filling_code(loop.body, op), {loop.index, *loop.carried}
     is_pure = all(isinstance(each, ir.Op) and (each.code in ops.PURE or each is op) for each in code[:-1])
     # A division may be defined only because the loop runs, or because a check in it has passed.
@@ -37,18 +35,13 @@ def _invariant_code(loop: ir.For, op: ir.Op) -> list[ir.Node] | None:
     return code if is_pure and is_invariant and not divides and not any(map(ir.may_leave, earlier)) else None
 
 
-class _Hoister(Copier):
-    def get(self, value: ir.Value) -> ir.Value:
-        return self.copies.get(value, value)
-
+class _Hoister(PartialCopier):
     def move(self, op: ir.Op, code: list[ir.Node], loop: ir.For, region: ir.Region) -> None:
         with self.inside(declaration := list[ir.Node]()):
             storage = self.op(Opcode.SHARED, type=Pointer.SHARED, attribute=op.attribute.matrix.nbytes)
         self.copies[op.results[0]] = storage
         self.emit(Opcode.BARRIER)
-        for node in code:
-            if node is not op:
-                self.node(node)
+        self.nodes(node for node in code if node is not op)
         self.emit(Opcode.AWAIT_COPIES)
         self.emit(Opcode.BARRIER)
         region[region.index(loop) : region.index(loop)] = self.region

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from inbounds.checks import access
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, staging
-from inbounds.ir.copier import Copier
+from inbounds.ir.copier import PartialCopier
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import UNSIGNED, Pointer, i32
@@ -37,9 +37,9 @@ def unchanging(program: ir.Program, unshared: Collection[ir.Parameter]) -> IsUnc
 def prefetch(program: ir.Program, unshared: Collection[ir.Parameter], shared_limit: int) -> None:
     """Pipelines each loop that can be, in place, with as many stages as it asks for or as fit."""
     is_unchanging = unchanging(program, unshared)
-    loops = [node for node in ir.walk(program.body.body) if isinstance(node, ir.For)]
-    found = {loop: _plan(loop, is_unchanging)[0] for loop in loops}
-    plans = {loop: plan for loop, plan in found.items() if plan}
+    regions = {node: region for region in program.regions() for node in region if isinstance(node, ir.For)}
+    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.For))
+    plans = {loop: plan for loop in loops if (plan := _plan(loop, is_unchanging)[0])}
     wanted = {
         op.attribute: max(each.attribute.stages or _STAGES for each in plan)
         for plan in plans.values()
@@ -57,12 +57,10 @@ def prefetch(program: ir.Program, unshared: Collection[ir.Parameter], shared_lim
         for fetch, depth in depths.items()
     }
     program.body.body[:0] = rings.values()
-    regions = {node: region for each in ir.walk([program.body]) for region in each.regions for node in region}
     for loop, plan in plans.items():
         storage = {op: rings[op.attribute].results[0] for op in plan}
-        _Pipeliner(program, loop, plan, storage, min(depths[op.attribute] for op in plan)).rewrite(
-            regions[loop]
-        )
+        stages = min(depths[op.attribute] for op in plan)
+        _Pipeliner(program, loop, plan, storage, stages).rewrite(regions[loop])
 
 
 def obstacles(program: ir.Program, unshared: Collection[ir.Parameter]) -> dict[ir.Op, str]:
@@ -83,38 +81,36 @@ def _plan(loop: ir.For, is_unchanging: IsUnchanging) -> tuple[dict[ir.Op, list[i
     """The code that makes each of a loop's fetches for a given index, and why the others have none."""
     plan, reasons = dict[ir.Op, list[ir.Node]](), dict[ir.Op, str]()
     for op in staging.fetches(loop.body):
-        if op not in loop.body:
-            continue
-        code, earlier = staging.filling_code(loop.body, op)
-        inside = list(ir.walk(code))
-        reads = [
-            each.args[each.code is Opcode.COPY]
-            for each in inside
-            if isinstance(each, ir.Op) and each.code in (Opcode.LOAD, Opcode.COPY)
-        ]
-        # The proofs about an iteration may rest on the checks and branches that lead to it.
-        may_stop = any(map(ir.may_leave, earlier)) or (
-            not loop.independent and any(map(ir.may_leave, loop.body[:-1]))
-        )
-        if not all(map(is_unchanging, reads)):
-            reasons[op] = "the kernel may write the array"
-        elif may_stop:
-            reasons[op] = "a check or an exit comes before it"
-        elif (
-            not (loop.exact and constant(loop.args[2]))
-            or any(arg in loop.carried for each in inside for arg in each.args)
-            or any(isinstance(each, ir.Op) and each.code not in _FILLING for each in inside)
-            or any(each.code in ops.WRITES for each in ir.walk(code[:-1]) if isinstance(each, ir.Op))
-        ):
-            reasons[op] = (
-                "its place does not follow from the index of a loop that counts up in constant steps"
-            )
-        else:
-            plan[op] = code
+        if op in loop.body:
+            code, earlier = staging.filling_code(loop.body, op)
+            if reason := _obstacle(loop, code, earlier, is_unchanging):
+                reasons[op] = reason
+            else:
+                plan[op] = code
     return plan, reasons
 
 
-class _Pipeliner(Copier):
+def _obstacle(loop: ir.For, code: ir.Region, earlier: ir.Region, is_unchanging: IsUnchanging) -> str | None:
+    """Why the code of a fetch cannot run for a later index. `earlier` is all that precedes its copies."""
+    inside = list(ir.walk(code))
+    operations = [node for node in inside if isinstance(node, ir.Op)]
+    reads = (op.args[op.code is Opcode.COPY] for op in operations if op.code in (Opcode.LOAD, Opcode.COPY))
+    if not all(map(is_unchanging, reads)):
+        return "the kernel may write the array"
+    # The proofs about an iteration may rest on the checks and branches that lead to it.
+    if any(map(ir.may_leave, earlier if loop.independent else loop.body[:-1])):
+        return "a check or an exit comes before it"
+    if (
+        not (loop.exact and constant(loop.args[2]))
+        or any(arg in loop.carried for node in inside for arg in node.args)
+        or any(op.code not in _FILLING for op in operations)
+        or any(node.code in ops.WRITES for node in ir.walk(code[:-1]) if isinstance(node, ir.Op))
+    ):
+        return "its place does not follow from the index of a loop that counts up in constant steps"
+    return None
+
+
+class _Pipeliner(PartialCopier):
     """Rewrites one loop. It copies the code that fills the tiles, for other values of the loop's index."""
 
     def __init__(
@@ -129,9 +125,6 @@ class _Pipeliner(Copier):
         self.loop, self.plan, self.rings, self.stages = loop, plan, rings, stages
         self.where, self.unsigned = loop.where, UNSIGNED[loop.index.type.itemsize]
         self.start, self.stop, self.step = loop.args[:3]
-
-    def get(self, value: ir.Value) -> ir.Value:
-        return self.copies.get(value, value)
 
     def rewrite(self, region: ir.Region) -> None:
         loop, ahead, type = self.loop, self.stages - 1, self.loop.index.type
@@ -188,9 +181,7 @@ class _Pipeliner(Copier):
             self.copies, stage = {self.loop.index: later}, self.stage_of(later)
             for op, code in self.plan.items():
                 self.copies[op.results[0]] = self.op(Opcode.ELEMENT, *self.place(op, stage))
-                for node in code:
-                    if node is not op:
-                        self.node(node)
+                self.nodes(node for node in code if node is not op)
         for arm in branch.regions:
             arm.append(ir.Jump([], [], self.where, branch))
         self.emit(Opcode.COMMIT_COPIES)

@@ -49,9 +49,10 @@ def is_column_major(grid: TileGrid) -> bool:
     if grid.rank != 2 or not isinstance(element, Scalar) or not fits(grid.tile_shape[::-1], element):
         return False
     down, across = grid.view.strides[-2:]
-    # An argument whose rows are contiguous has a constant stride along them.
-    is_unknown = isinstance(down, ir.Parameter) and isinstance(across, ir.Parameter)
-    return is_unknown or constant(down) == element.itemsize != constant(across)
+    if isinstance(down, ir.Parameter) and isinstance(across, ir.Parameter):
+        # A contiguous last axis would have a constant stride, so the earlier axis is the likelier.
+        return down.serial < across.serial
+    return constant(down) == element.itemsize != constant(across)
 
 
 def from_array(cx: Context, tile: AnyTile) -> Request | None:

@@ -100,7 +100,7 @@ class Passes:
         found = (
             [vectoriser.remark(program, unshared, self.options)]
             if is_forall
-            else tile_passes.remarks(program, unshared)
+            else tile_passes.remarks(program, unshared, self.options)
         )
         return dataclasses.replace(report, remarks=(*report.remarks, *found))
 

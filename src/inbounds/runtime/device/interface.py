@@ -307,6 +307,10 @@ class ExecutableGraph(ABC):
     def launch(self, queue: Any) -> None:
         """Queues one replay."""
 
+    def can_update(self, position: int, command: Any) -> bool:
+        """Whether `update` can put a command at a position. If not, the graph is built anew."""
+        return True
+
     @abstractmethod
     def update(self, position: int, command: Any) -> None:
         """Replaces one kernel launch. Replays that are already queued keep the old launch."""

@@ -151,13 +151,14 @@ class Replay:
         executable, version = executables.get(queue, (None, self))
         if executable and version is self:
             return executable
-        if executable is None:
+        pairs = enumerate(zip(version.running, self.running, strict=True))
+        changed = {position: new.command for position, (old, new) in pairs if old is not new}
+        if executable and all(executable.can_update(*each) for each in changed.items()):
+            del executables[queue]  # A graph that is only half updated must never be used.
+            for position, command in changed.items():
+                executable.update(position, command)
+        else:
             with timed("compile", "build graph"):
                 executable = self.device.build_graph(queue, [step.command for step in self.running])
-        else:
-            del executables[queue]  # A graph that is only half updated must never be used.
-            for position, (old, new) in enumerate(zip(version.running, self.running, strict=True)):
-                if old is not new:
-                    executable.update(position, new.command)
         executables[queue] = executable, self
         return executable

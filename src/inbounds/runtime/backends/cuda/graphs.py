@@ -35,6 +35,7 @@ class CudaGraph(ExecutableGraph):
         graph = gpu.call("cuGraphCreate", 0)
         self.owned.append((gpu, "cuGraphDestroy", graph))
         self.nodes: list[Any] = []
+        self.clusters = [isinstance(each, CudaKernelCommand) and each.kernel.cluster for each in commands]
         for command in commands:
             after = self.nodes[-1:]
             if isinstance(command, CudaKernelCommand):
@@ -56,6 +57,10 @@ class CudaGraph(ExecutableGraph):
 
     def can_launch_directly(self, queue: CudaQueue) -> bool:
         return queue.has_stable_handle and not queue.record[0]
+
+    def can_update(self, position: int, command: CudaKernelCommand) -> bool:
+        """A node's parameters do not include the size of its clusters."""
+        return command.kernel.cluster == self.clusters[position]
 
     def update(self, position: int, command: CudaKernelCommand) -> None:
         self._call_with_parameters(

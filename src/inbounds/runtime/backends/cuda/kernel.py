@@ -28,6 +28,9 @@ class CudaKernel(GpuKernel):
     After its words, the function takes the address of the stream's fault state and the launch's number.
     """
 
+    cluster = 1
+    """How many blocks run together."""
+
     def __init__(
         self,
         gpu: Gpu,

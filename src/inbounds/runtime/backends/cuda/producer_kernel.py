@@ -23,7 +23,7 @@ class ProducerKernel(CudaKernel):
     """A kernel that is launched as `ProducerLaunch` says."""
 
     def __init__(self, producer: ProducerLaunch, *arguments: Any) -> None:
-        self.producer = producer
+        self.producer, self.cluster = producer, producer.cluster
         super().__init__(*arguments)
 
     def prepare_launches(self) -> None:
@@ -47,31 +47,29 @@ class ProducerKernel(CudaKernel):
 
     def grid_and_words(self, domain: Sequence[int], words: list[Any]) -> tuple[Sequence[int], list[Any]]:
         floats, total = super().grid_and_words(domain, words)[1][len(words) :], math.prod(domain)
-        blocks = min(total + -total % self.producer.cluster, self.most_blocks)
-        return (blocks, 1, 1), [*words, *domain, *floats, self.tensor_maps(self.describe_arrays(*words))]
+        blocks = min(total + -total % self.cluster, self.most_blocks)
+        maps = self.tensor_maps(self.describe_arrays(*words[: self.argument_words]))  # A log may follow.
+        return (blocks, 1, 1), [*words, *domain, *floats, maps]
 
     def write_grid_and_words(self, source: FastPathSource, words: list[str], axes: list[str]) -> list[str]:
         blocks, given = source.unpack(f"{source.bind(self.grid_and_words)}(domain, [{', '.join(words)}])", 2)
         return [f"*{blocks}", f"*{given}"]
 
-    def explain(self, record: FaultRecord, *launch: Any) -> Fault:
+    def explain(self, record: FaultRecord, *launch: Any, **keywords: Any) -> Fault:
         """The record counts its thread from the start of the launch's block, through the kernel's blocks."""
         blocks, thread = divmod(record.thread, self.consumers)
-        return super().explain(record._replace(block=record.block + blocks, thread=thread), *launch)
+        record = record._replace(block=record.block + blocks, thread=thread)
+        return super().explain(record, *launch, **keywords)
 
 
 def _encode(gpu: Gpu, tensor_map: TensorMap, numbers: Sequence[int]) -> bytes:
-    (itemsize, rows, columns, is_clipped, _), api, rank = tensor_map, gpu.api, len(numbers) // 2
-    address, extents, strides = numbers[0], [*numbers[1 : rank + 1]], [*numbers[rank + 1 :]]
+    (address, extents, strides, box), itemsize, api = (
+        tensor_map.describe(numbers),
+        tensor_map.itemsize,
+        gpu.api,
+    )
     if 0 in extents:  # An empty array has no tile to fetch.
         return bytes(TENSOR_MAP_BYTES)
-    if is_clipped:
-        address, extents[1:2], strides[:1] = (
-            (address - rows * strides[0]) % 2**64,
-            [rows, extents[1] + 1],
-            strides[:1] * 2,
-        )
-    box = [columns, rows, 1, 1, 1][: len(extents)]
     made = gpu.call(
         "cuTensorMapEncodeTiled",
         getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
@@ -82,7 +80,7 @@ def _encode(gpu: Gpu, tensor_map: TensorMap, numbers: Sequence[int]) -> bytes:
         [*map(api.cuuint32_t, box)],
         [api.cuuint32_t(1)] * len(extents),
         api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{columns * itemsize}B"),
+        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[0] * itemsize}B"),
         api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
