@@ -4,6 +4,7 @@ It names the kernels that ran. The tests check results; this only checks that so
 """
 
 import argparse
+import contextlib
 import functools
 import io
 import itertools
@@ -23,6 +24,7 @@ from image.dicoms import dicom
 from image.samples import picture
 from image.slides import pyramid, subsampled_planes
 from image.tiffs import built
+from pipelines import kernels as pipelined
 from pydicom import uid
 from streams.fuzz import peer_of
 
@@ -258,6 +260,25 @@ def language_models(device):
     kernels.grouped_matmul(made(300, 4104), made(300, 88), made(4, 88, 4104), offsets[1:])
 
 
+def producers(device):
+    """Clusters with an odd number of blocks, clipped rows, a rotated loop, and a fault in a late round."""
+    made, there = functools.partial(ones, device), functools.partial(ib.to_device, device=device)
+    tall = made(401 * 128 - 5, 16)
+    for columns in 8, 19:
+        out = ib.partition(made(len(tall), columns), (128, 16))
+        pipelined.matmul.tiled(256)(out, tall, made(columns, 16))
+    pipelined.attention.tiled(256)(
+        ib.partition(made(*tall.shape), (128, 16)), tall, made(72, 16), made(72, 16)
+    )
+    bounds = there(np.int32([[0, 1], [3, 90], [93, 100]]))
+    pipelined.segments[(2, 3), 128](made(100, 16), made(100, 24), made(16, 24), bounds, 64)
+    *arrays, pages = pipelined.paged_arguments(401, 128)
+    pages[-1, -1] = 11
+    with contextlib.suppress(ib.BoundsError):
+        pipelined.paged[401, 256](*map(there, (*arrays, pages)), 128)
+        ib.synchronize()
+
+
 PARTS = {
     **{
         part.__name__: part
@@ -275,6 +296,7 @@ PARTS = {
             library,
             tensor_cores,
             language_models,
+            producers,
         )
     },
     "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),

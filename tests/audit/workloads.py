@@ -112,9 +112,8 @@ def codec(has_cpu_forms=True):
 def _call_codec():
     file_output.split_files(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
     for name, part in sanitised.PARTS.items():
-        if part not in (sanitised.library, sanitised.tensor_cores, sanitised.language_models) and (
-            "corpus" not in name or "INBOUNDS_CORPUS" in os.environ
-        ):
+        is_codec = name not in ("library", "tensor_cores", "language_models", "producers")
+        if is_codec and ("corpus" not in name or "INBOUNDS_CORPUS" in os.environ):
             part("cpu")
     image.decode_batch(
         [path.read_bytes() for path in sorted(Path(image.__file__).with_name("samples").iterdir())]

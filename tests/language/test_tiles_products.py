@@ -13,6 +13,8 @@ import inbounds as ib
 from inbounds.runtime.backends.cuda.target import PtxTarget
 from inbounds.runtime.compile.specialisation import Specialisation
 
+pytestmark = pytest.mark.opt_level(1)
+
 GPUS = {"cuda": None, "cuda-as-ampere": 80, "cuda-as-turing": 75}
 ON_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in GPUS]
 ON_GPUS += [GPU] if IS_VULKAN else []
@@ -306,7 +308,8 @@ def test_a_thread_stores_16_bytes_of_a_product_at_once(assembler, capability):
     out, a = np.zeros((64, 32), np.float16), np.zeros((64, 16), np.float16)
     kernel = Case(ib.f16, 64, 16, 32, 128, "piped", "pipedT").kernel()
     ptx = kernel.tiled().ptx(ib.partition(out, (64, 32)), a, a[:32], capability=capability)
-    assert set(re.findall(r"st\.global\S*", ptx)) == {"st.global.v4.b32"}
+    store = "cp.async.bulk.tensor.2d.global" if capability == 90 else "st.global.v4.b32"
+    assert set(re.findall(r"st\.global\S*|cp\.async\.bulk\.tensor\.\dd\.global", ptx)) == {store}
     assembler.assemble(ptx, capability)
 
 
