@@ -137,6 +137,8 @@ def extreme(code: Opcode, skips_nan: bool, cx: Context, a: Any, b: Any, /) -> An
         return arithmetic.extreme(code, cx, a, b)
 
     def choose(x: ir.Value, y: ir.Value) -> ir.Value:
+        if skips_nan and cx.program.fast_math:  # It is one instruction, but devices differ on the two zeros.
+            return _c(cx, f"f{code.name.lower()}", x, y)
         is_better = cx.op(Opcode.LT, *((x, y) if code is Opcode.MIN else (y, x)))
         return cx.select(cx.op(Opcode.OR, is_better, _is_nan(cx, y if skips_nan else x)), x, y)
 
