@@ -114,6 +114,15 @@ def test_nothing_may_overlap_a_partition():
     assert a.tolist() == [32] * 32 + [0] * 32
 
 
+def test_an_array_may_interleave_with_a_partition():
+    a = np.zeros((4, 32))
+    for _ in range(4):  # No fast path may come of these that would let an overlap pass.
+        fill.tiled(32)(ib.partition(a[:, :16], 16), a[:, 16:])
+    assert a.tolist() == [[4] * 16 + [0] * 16] * 4
+    with pytest.raises(ib.LaunchError, match="it is partitioned, but `values` overlaps it"):
+        fill.tiled(32)(ib.partition(a[:, :16], 16), a[:, 15:31])
+
+
 @pytest.mark.parametrize(
     ("array", "tile_shape", "match"),
     [

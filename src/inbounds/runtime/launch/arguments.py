@@ -41,6 +41,7 @@ from inbounds.runtime.launch.partitions import Partition, fit_to_tiles, tile_wid
 from inbounds.runtime.memory import ragged
 from inbounds.runtime.memory.buffers import describe
 from inbounds.runtime.memory.bytes_output import Blanks
+from inbounds.runtime.memory.overlap import shares_bytes
 from inbounds.runtime.memory.ragged import Pack, RaggedItems
 from inbounds.support.errors import LaunchError
 from inbounds.support.float_mode import in_standard
@@ -117,6 +118,15 @@ class ArrayArgument:
                 return True
         return False
 
+    def conflicts_with(self, other: ArrayArgument) -> bool:
+        """Returns what `overlaps` does, but False for two arrays that only interleave.
+
+        It decides what is refused. Spans decide the variant, since the fast path can compare those.
+        """
+        if not self.overlaps(other):
+            return False
+        return not (self.is_array and other.is_array) or shares_bytes(*self.buffers, *other.buffers)
+
 
 class Arguments:
     """A snapshot of one launch's arguments."""
@@ -164,13 +174,13 @@ class Arguments:
 
     def verify_apart(self, *positions: int) -> None:
         output, source = (next(each for each in self.arrays if each.position == at) for at in positions)
-        if output.overlaps(source):
+        if output.conflicts_with(source):
             reason = f"a slice of it is assigned from `{source.name}`, which overlaps it"
             raise self.refuse(output.name, f"{reason}; pass a copy, or use one parameter for both")
 
     def verify_partitions(self) -> None:
         for ours, other in itertools.permutations(self.arrays, 2):
-            if ours.is_partitioned and ours.overlaps(other):
+            if ours.is_partitioned and ours.conflicts_with(other):
                 reason = f"it is partitioned, but `{other.name}` overlaps it, so blocks could race"
                 raise self.refuse(ours.name, f"{reason}; pass a copy, or read the piece itself with `load()`")
 

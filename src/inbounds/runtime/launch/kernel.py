@@ -361,7 +361,7 @@ def _is_aliased(arguments: Arguments, analysed: AnalysedKernel) -> bool:
         for output in written:
             if array.overlaps(output):
                 aliased = True
-                if relied_on:
+                if relied_on and array.conflicts_with(output):
                     reason = f"it decides which collectives are reached, but `{output.name}` overlaps it"
                     raise arguments.refuse(array.name, f"{reason} and is written; pass a copy")
     return aliased

@@ -43,7 +43,7 @@ def find_overlaps(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list
         for other_name, other, other_low, other_high in arrays[position + 1 :]:
             if low < other_high and other_low < high:
                 ours, theirs = describe(array), describe(other)
-                if _share_addresses(ours.device, theirs.device) and _shares_bytes(ours, theirs):
+                if _share_addresses(ours.device, theirs.device) and shares_bytes(ours, theirs):
                     found.append(Overlap(name, other_name, _layout(ours) == _layout(theirs)))
     return found
 
@@ -63,7 +63,7 @@ def _share_addresses(one: Device, other: Device) -> bool:
     return one is other or not (one.has_own_addresses or other.has_own_addresses)
 
 
-def _shares_bytes(one: Buffer, other: Buffer) -> bool:
+def shares_bytes(one: Buffer, other: Buffer) -> bool:
     """Asks NumPy, which compares addresses and reads nothing."""
     shift = 0 if one.address > 0 else 1 << 63  # NumPy takes no negative address.
     moved = (dataclasses.replace(each, device=HOST, address=each.address + shift) for each in (one, other))

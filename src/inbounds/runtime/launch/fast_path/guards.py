@@ -234,6 +234,10 @@ class ArgumentGuards(FastPathSource):
         """Adds one native call that reads all the arrays' layouts, and tests them and their overlaps."""
         given, expected = zip(*self.arrays.values(), strict=True)
         pairs, aliased = list(self.pairs()), self.call.code.variant.aliased
+        by_position = {array.position: array for array in self.call.arguments.arrays}
+        sample = [by_position[position] for position in self.arrays]
+        if any(not each.may_overlap and sample[each.first].overlaps(sample[each.second]) for each in pairs):
+            raise NoFastPath  # They only interleave, which the guard cannot tell from an overlap.
         head = ArraysHead(
             len(self.results) + 1, len(pairs), aliased, self.writer.min_hold_bytes, id(None), id(np.ndarray)
         )
