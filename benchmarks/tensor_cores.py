@@ -69,7 +69,8 @@ def matmul_fp8(side: int, by_rows: bool, precision: str) -> Race:
     out = normal(side, side)
     options = {"out_dtype": BF16, "use_fast_accum": precision == "fast"}
     peers = {"_scaled_mm": functools.partial(torch._scaled_mm, a, b, a_scale, b_scale, **options)}
-    return product_race(into(kernels.matmul, out, a, b, precision, a_scale, b_scale), peers, a, b, out, 0.9)
+    ours = into(kernels.matmul, out, a, b, precision, a_scale=a_scale, b_scale=b_scale)
+    return product_race(ours, peers, a, b, out, 0.9)
 
 
 @row("matmul int8 8192", 8192)
@@ -113,7 +114,9 @@ def attention_backward(width: int, causal: bool) -> Race:
     out, logsumexp, *_ = torch.ops.aten._scaled_dot_product_flash_attention(*inputs, 0.0, causal)
 
     def ours():
-        kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, *inputs, causal, workspace=workspace)
+        kernels.attention_backward(
+            dq, dk, dv, dout, out, logsumexp, *inputs, causal=causal, workspace=workspace
+        )
         return dq, dk, dv
 
     leaves = [each.clone().requires_grad_() for each in inputs]

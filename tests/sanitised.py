@@ -253,7 +253,7 @@ def language_models(device):
         (dq, dout, out, q), (dk, dv, k, v) = ([made(*each) for _ in range(4)] for each in (shape, key_shape))
         logsumexp = made(*statistics, dtype="f4")
         kernels.attention(out, q, k, v, True, logsumexp=logsumexp, **options)
-        kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, q, k, v, True, **options)
+        kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, q, k, v, causal=True, **options)
     kernels.matmul(made(3, 70, 96), made(3, 70, 40), made(40, 96), a_scale=made(70, 1), b_scale=made(1))
     kernels.matmul(made(3, 40), made(3, 5000), made(40, 5000).T, workspace=kernels.Workspace())
     kernels.matmul(made(1800, 1848), made(1800, 336, dtype="i1"), made(1848, 336, dtype="i1").T, a_scale=0.01)

@@ -51,6 +51,7 @@ from inbounds.runtime.device.registry import device, device_info, devices
 from inbounds.runtime.device.streams import Event, Stream, synchronize
 from inbounds.runtime.files.batch import Files
 from inbounds.runtime.graphs.graph import Graph, graph
+from inbounds.runtime.launch.host_functions import mutates
 from inbounds.runtime.launch.kernel import Kernel, kernel
 from inbounds.runtime.launch.partitions import partition
 from inbounds.runtime.memory.arrays import (
@@ -232,6 +233,7 @@ __all__ = [
     "local",
     "matmul",
     "memory_usage",
+    "mutates",
     "pack",
     "partition",
     "pinned",

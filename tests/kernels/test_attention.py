@@ -54,9 +54,19 @@ def compare(q, k, v, dout, causal, precision="ieee", scale=None, **offsets):
         outputs(q.device, q.dtype, q.shape, q.shape, k.shape, v.shape) as (out, *gradients),
         outputs(q.device, F32, wanted[1].shape) as (logsumexp,),
     ):
-        kernels.attention(out, q, k, v, causal, scale, precision, logsumexp, **offsets)
+        kernels.attention(out, q, k, v, causal, scale, precision=precision, logsumexp=logsumexp, **offsets)
         kernels.attention_backward(
-            *gradients, dout, out, logsumexp, q, k, v, causal, scale, precision, **offsets
+            *gradients,
+            dout,
+            out,
+            logsumexp,
+            q,
+            k,
+            v,
+            causal=causal,
+            scale=scale,
+            precision=precision,
+            **offsets,
         )
     tolerance = TOLERANCES["tf32" if precision == "tf32" else q.dtype]
     for name, ours, theirs in zip(
@@ -121,6 +131,45 @@ def test_packed_sequences(device, dtype, width, causal):
     compare(q, k, v, dout, causal, **offsets_of(device, *lengths))
 
 
+@pytest.mark.parametrize(
+    ("device", "dtype", "width", "causal"),
+    everywhere((F32, 5, True), (F16, 16, False)) + on_gpu((BF16, 128, True), (BF16, 64, False)),
+)
+def test_huge_scores(device, dtype, width, causal):
+    """Each query has one key that counts. Its share is exactly 1, whatever the rounding of the score."""
+    for size in (3e3, 1e4) if dtype == F16 else (300, 1e3, 1e4, 1e5, 1e12):
+        q, k, v, dout = (random(device, dtype, 2, 2, 150, width) for _ in range(4))
+        k.copy_(torch.nn.functional.normalize(k.float(), dim=-1) * size)
+        q.copy_(k)
+        with (
+            outputs(device, dtype, *[q.shape] * 4) as (out, dq, dk, dv),
+            outputs(device, F32, q.shape[:3]) as (logsumexp,),
+        ):
+            kernels.attention(out, q, k, v, causal, 0.3, logsumexp=logsumexp)
+            kernels.attention_backward(dq, dk, dv, dout, out, logsumexp, q, k, v, causal=causal, scale=0.3)
+        torch.testing.assert_close((out, dv), (v, dout), rtol=1e-6, atol=0)
+        assert dq.abs().max() < 1e-5 * size and dk.abs().max() < 1e-5 * size  # Two orders of one sum differ.
+
+
+def test_gradients_may_interleave_in_one_buffer(device):
+    q, k, v, dout = (random(device, F32, 2, 2, 37, 5) for _ in range(4))
+    out, logsumexp, *wanted = (each.float() for each in expected(q, k, v, dout, True))
+    gradients = q.new_empty(2, 37, 3, 2, 5).permute(2, 0, 3, 1, 4).unbind()
+    kernels.attention_backward(*gradients, dout, out, logsumexp, q, k, v, causal=True)
+    torch.testing.assert_close(gradients, wanted, rtol=2e-5, atol=2e-5)
+
+
+def test_the_options_of_other_libraries_are_refused():
+    q = torch.zeros(1, 1, 2, 4)
+    with pytest.raises(TypeError, match="takes 3 positional arguments"):
+        attention(q, q, q, 0.1)
+    for causal in 0.1, None, "no", 1, q:
+        with pytest.raises(TypeError, match="`causal` must be True or False"):
+            attention(q, q, q, causal=causal)
+        with pytest.raises(TypeError, match="`causal` must be True or False"):
+            kernels.attention(q.clone(), q, q, q, causal)
+
+
 def test_nans_stay_in_their_sequence(device):
     q, k, v = (random(device, F32, 30, 2, 5) for _ in range(3))
     k[10:20] = v[10:20] = torch.nan
@@ -143,7 +192,7 @@ def test_bad_offsets_raise(offsets, device):
     for name in good:
         bad = good | {name: torch.tensor(offsets, device=device).int()}
         with (
-            pytest.raises(ib.AssertError, match=r"offset \d is"),
+            pytest.raises(ib.AssertError, match=rf"`{name}(` must start with 0|\[\d\]` is)"),
             outputs(device, F32, q.shape, (2, 9)) as made,
         ):
             kernels.attention(made[0], q, q, q, True, logsumexp=made[1], **bad)
@@ -166,8 +215,16 @@ def test_the_torch_operator(is_packed, device):
 def test_arguments_that_do_not_fit_are_refused():
     q, k, offsets = torch.zeros(1, 3, 2, 4), torch.zeros(1, 2, 2, 4), torch.tensor([0, 1])
     out, logsumexp = torch.zeros_like(q), torch.zeros(1, 3, 2)
-    with pytest.raises(ValueError, match="a multiple of those of `k`, not 3 and 2"):
+    with pytest.raises(ValueError, match=r"of those of `k`, not 3 and 2; as \(batch, heads, length"):
         kernels.attention(out, q, k, k)
+    for keys, values, message in [
+        (q, q[..., :2], "`v` must have the shape of `k`"),
+        (q[..., :2], q[..., :2], "the width of `q`"),
+        (torch.cat([q, q]), torch.cat([q, q]), "the batch size of `q`"),
+        (q[0], q[0], "4 axes without offsets"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            kernels.attention(out, q, keys, values)
     with pytest.raises(ValueError, match="need both"):
         kernels.attention(out[0], q[0], q[0], q[0], query_offsets=offsets)
     with pytest.raises(ValueError, match=r"`key_offsets` must have the shape \(2,\)"):

@@ -39,7 +39,21 @@ def attention_backward(width, dtype, is_packed=False):
     shape, offsets = ((200, 2, width), np.int32([0, 200])) if is_packed else ((1, 2, 200, width), None)
     dq, dk, dv, q = empty(4, *shape, dtype=dtype)
     logsumexp = empty(2, 200) if is_packed else empty(1, 2, 200)
-    kernels.attention_backward(dq, dk, dv, q, q, logsumexp, q, q, q, True, None, "tf32", offsets, offsets)
+    kernels.attention_backward(
+        dq,
+        dk,
+        dv,
+        q,
+        q,
+        logsumexp,
+        q,
+        q,
+        q,
+        causal=True,
+        precision="tf32",
+        query_offsets=offsets,
+        key_offsets=offsets,
+    )
 
 
 def matmul(rows, dtype, is_turned=False, precision="tf32", inner=64):
@@ -50,7 +64,9 @@ def matmul(rows, dtype, is_turned=False, precision="tf32", inner=64):
 def grouped_matmul(dtype):
     a, b = empty(1 << 15, 64, dtype=dtype), empty(2, 64, 256, dtype=dtype)
     scales = empty(len(a), 1), empty(2, 1, 256)
-    kernels.grouped_matmul(empty(len(a), 256), a, b, np.int32([5, 999]), "tf32", *scales)
+    kernels.grouped_matmul(
+        empty(len(a), 256), a, b, np.int32([5, 999]), "tf32", a_scale=scales[0], b_scale=scales[1]
+    )
 
 
 def norm_backward(rows, columns):

@@ -119,7 +119,7 @@ def test_groups(device, dtype, layouts, columns):
 @pytest.mark.parametrize("ends", [[-1, 4], [5, 4], [4, 9]], ids=str)
 def test_bad_offsets_raise(ends, device):
     a, b = factors(device, F16, "nt", (8, 16), (2, 16, 16))
-    with pytest.raises(ib.AssertError, match=r"offset \d is"):
+    with pytest.raises(ib.AssertError, match=r"`offsets\[\d\]` is"):
         kernels.grouped_matmul(torch.empty_like(a), a, b, torch.tensor(ends, device=device).int())
         ib.synchronize()
 
@@ -137,10 +137,27 @@ def zeros(*shape, dtype=F32):
         (ValueError, r"broadcast to the shape \(2, 1\)", zeros(2, 2), zeros(2, 3), {"a_scale": zeros(2)}),
         (TypeError, "`b_scale` must hold floats", zeros(2, 2), zeros(2, 3), {"b_scale": zeros(dtype=I8)}),
         (TypeError, "floats of 8 bits, as `a`", zeros(2, 2, dtype=E4M3), zeros(2, 3), {}),
-        (TypeError, "the dtype of `a`", zeros(2, 2, dtype=I8), zeros(2, 3, dtype=U8), {}),
+        (TypeError, "of `a`, int8, not uint8", zeros(2, 2, dtype=I8), zeros(2, 3, dtype=U8), {}),
+        (TypeError, "of `a`, bf16, not float32", zeros(2, 2, dtype=BF16), zeros(2, 3), {}),
+        (ValueError, r"7 columns, but `b` has 3 rows, .*; transpose `b`", zeros(2, 7), zeros(3, 7), {}),
+        (ValueError, "; transpose `a`", zeros(7, 2), zeros(7, 3), {}),
+        (TypeError, "`b`: a `list`", zeros(2, 2), [], {}),
+        (TypeError, "`a_scale`: a `list`", zeros(2, 2), zeros(2, 3), {"a_scale": [1.0]}),
         (ValueError, "more than 33,025", zeros(2, 33026, dtype=U8), zeros(33026, 3, dtype=U8), {}),
     ],
 )
 def test_arguments_that_do_not_fit_are_refused(error, message, a, b, options):
     with pytest.raises(error, match=message):
         kernels.matmul(zeros(2, 3), a, b, **options)
+
+
+def test_errors_name_the_argument_and_what_it_may_be():
+    a = zeros(2, 2, dtype=I8)
+    with pytest.raises(TypeError, match="`out` must hold int32, int64 or floats, not int8"):
+        kernels.matmul(a.clone(), a, a)
+    with pytest.raises(TypeError, match="`out` must hold floats when there is a scale, not int32"):
+        kernels.matmul(a.int(), a, a, a_scale=0.5)
+    with pytest.raises(TypeError, match="`offsets`: a `list`"):
+        kernels.grouped_matmul(a.int(), a, a[None], [2])
+    with pytest.raises(ValueError, match="an end for each of the 1 groups, not 2"):
+        kernels.grouped_matmul(a.int(), a, a[None], torch.tensor([0, 2]))

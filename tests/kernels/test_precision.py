@@ -130,7 +130,7 @@ def loss_backward(statistics, labels):
         (lambda: kernels.reduce(zeros(1, dtype="?"), zeros(2, dtype="?")), "not bool"),
         (lambda: kernels.reduce(zeros(1, dtype="i4"), zeros(2, dtype="u4"), "min"), "every min of uint32"),
         (lambda: kernels.attention(*zeros(4, 1, 1, 2, 2)), "must hold f16, bf16 or f32, not float64"),
-        (lambda: kernels.matmul(*zeros(3, 2, 2, dtype="i4")), "`a` must hold floats, not int32"),
+        (lambda: kernels.matmul(*zeros(3, 2, 2, dtype="i4")), "`a` must hold floats or 8-bit integers"),
         (lambda: kernels.matmul(*zeros(2, 2, 2, dtype="f4"), zeros(2, 2, dtype="f2")), "dtype of `a`"),
         (lambda: kernels.matmul(zeros(2, 2, dtype="i4"), *zeros(2, 2, 2, dtype="f4")), "`out` must hold"),
         (

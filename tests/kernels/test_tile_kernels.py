@@ -157,9 +157,9 @@ def test_transpose(device):
         (lambda: kernels.softmax(normal(1, 200_000), normal(1, 200_000)), "at most 131,072"),
         (
             lambda: kernels.matmul(normal(2, 2), normal(2, 3), normal(4, 2)),
-            r"`b` must have the shape \(3, 2\)",
+            "`a` has 3 columns, but `b` has 4 rows",
         ),
-        (lambda: kernels.matmul(*normal(3, 2, 2), precision="high"), 'must be "ieee" or "tf32"'),
+        (lambda: kernels.matmul(*normal(3, 2, 2), precision="high"), 'must be "ieee", "tf32" or'),
         (lambda: kernels.adamw(*normal(4, 3), 0), "counts from 1"),
         (lambda: kernels.reduce(normal(1), normal(0), "max"), "has no max"),
         (lambda: kernels.reduce(normal(1), normal(5), "mean"), "cannot take the 'mean'"),

@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import inspect
 
 import numpy as np
 import pytest
@@ -199,3 +200,43 @@ def test_other_arguments_break_the_graph():
         return out + 1
 
     assert run(torch.ones(3)).tolist() == [5, 5, 5]
+
+
+@ib.mutates("outputs")
+def multiply(a, b, *, outputs, scale=1.0):
+    for out in outputs:
+        product.forall(ib.array_info(a).shape[0])(out, a, b, scale)
+
+
+def test_a_declared_function_is_called_and_not_traced(device):
+    @torch.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+    def run(x):
+        both = x.new_empty(2, x.shape[0])
+        multiply(x, b=x + 1, outputs=(both[0], both[1]), scale=2.0)
+        return both.sum(0)
+
+    for size, stance in (5, "default"), (70, "fail_on_recompile"):
+        x = torch.arange(size, dtype=torch.float32, device=device)
+        with torch.compiler.set_stance(stance):
+            assert torch.equal(run(x), 4 * x * (x + 1))
+        assert x._version == 0
+    with pytest.raises(TypeError, match="has no parameter `out`"):
+        ib.mutates("out")(multiply)
+
+
+def test_the_library(device):
+    def step(a, workspace):
+        out = a.new_empty(3, 3)
+        for _ in range(2):  # After a break in a loop, Dynamo starts afresh at each function that is called.
+            ib.kernels.matmul(out, a, a.T, workspace=workspace)
+        return out * 2
+
+    a = torch.arange(15.0, device=device).reshape(3, 5)
+    for workspace in None, ib.kernels.Workspace():
+        compiled = torch.compile(step, fullgraph=workspace is None, backend="aot_eager")
+        assert torch.equal(compiled(a, workspace), 2 * a @ a.T)
+
+
+def test_every_function_of_the_library_declares_what_it_writes():
+    functions = [getattr(ib.kernels, name) for name in ib.kernels.__all__]
+    assert {each.__code__ for each in functions if inspect.isfunction(each)} == {multiply.__code__}

@@ -11,6 +11,7 @@ from inbounds.kernels.tiling import require_shape, tile_for
 _TILE, _THREADS = 2048, 256
 
 
+@ib.mutates("parameters", "mean", "square")
 def adamw(
     parameters: ib.Array,
     mean: ib.Array,

@@ -18,9 +18,11 @@ from inbounds.kernels.precision import Precision, float_type
 from inbounds.kernels.tiling import require_shape
 
 _LEAST_FACTOR, _EXACT_SHIFT = 1e-30, 2.0**24
+_LN_2, _ONE_ULP = math.log(2), 0.75 * 2.0**-23  # This part of an f32 rounds to its last place.
 _TALL = 256, 64
 
 
+@ib.mutates("out", "logsumexp")
 def attention(
     out: ib.Array,
     q: ib.Array,
@@ -28,6 +30,7 @@ def attention(
     v: ib.Array,
     causal: bool = False,
     scale: float | None = None,
+    *,
     precision: Precision = "ieee",
     logsumexp: ib.Array | None = None,
     query_offsets: ib.Array | None = None,
@@ -44,7 +47,7 @@ def attention(
     tokens from `offsets[s]` up to `offsets[s + 1]`, and `causal` aligns its last query with its last key.
     """
     offsets = query_offsets, key_offsets
-    problem = describe_problem(q, k, v, scale, precision, offsets)
+    problem = describe_problem(q, k, v, causal, scale, precision, offsets)
     require_shape(problem.shape, out=out)
     require_shape(problem.statistics_shape, logsumexp=logsumexp)
     float_type(out=out, logsumexp=logsumexp)
@@ -89,16 +92,39 @@ def _attend(
         scores = ib.matmul(queries, key.T, precision=precision)
         scores = masked(-scores if is_negated else scores, first, len(k), diagonal, -math.inf)
         new_max = max(row_max, scores.max(axis=1, keepdims=True))
-        # The rounding of a huge shift would overflow the powers, so its factor is cut to a power of two.
-        # That is less than the rounding of scores so large.
-        slope = ib.tile.where(abs(new_max * factor) < _EXACT_SHIFT, ib.f32(factor), coarse)
-        powers: Any = math.exp2(ib.fma(scores, slope, -max(new_max * slope, ib.f32.min)))
+        powers = _powers(scores, new_max, factor, coarse)
         rescale = math.exp2((row_max - new_max) * factor)
         row_sum = row_sum * rescale + powers.sum(axis=1, keepdims=True)
         total = ib.matmul(v.dtype(powers), value, total * rescale, precision)
         row_max, first = new_max, first + step
-    logsumexp: Any = (ib.tile.where(row_sum == 0, 0.0, row_max * factor) + math.log2(row_sum)) / LOG2_E
-    return total * ib.tile.where(row_sum == 0, 0.0, 1 / row_sum), logsumexp.ravel()
+    # The greatest power is not quite 1. It counts as the product rounded it, so a lone key gives its value.
+    is_empty, peak = row_sum == 0, _powers(row_max, row_max, factor, coarse)
+    weight = row_sum + (ib.f32(v.dtype(peak)) - peak)
+    shift, excess = ib.tile.where(is_empty, 0.0, row_max * factor), math.log2(row_sum / peak)
+    logsumexp = ib.tile.where(is_empty, -math.inf, _natural_sum(shift, excess))
+    return total * ib.tile.where(is_empty, 0.0, 1 / weight), logsumexp.ravel()
+
+
+@ib.function
+def _powers(scores: Any, row_max: Any, factor: float, coarse: ib.f32) -> Any:
+    """Returns `2 ** ((scores - row_max) * factor)`, but for the rounding of each row's shift.
+
+    That of a huge shift would overflow the powers, so its factor is `coarse`, a power of two. The change is
+    less than the rounding of scores so large.
+    """
+    slope = ib.tile.where(abs(row_max * factor) < _EXACT_SHIFT, ib.f32(factor), coarse)
+    return math.exp2(ib.fma(scores, slope, -max(row_max * slope, ib.f32.min)))
+
+
+@ib.function
+def _natural_sum(shift: Any, excess: Any) -> Any:
+    """Returns the sum of two logarithms to base 2 as a natural one, rounded down.
+
+    So the gradients, which cut shares to 1, find exactly 1 for a lone key however large its score is.
+    """
+    nearest = ib.fma(shift, _LN_2, excess * _LN_2)
+    is_above = ib.fma(nearest, LOG2_E, -shift) > excess
+    return ib.tile.where(is_above, nearest - abs(nearest) * _ONE_ULP, nearest)
 
 
 @ib.kernel(strict=True, fast_math=True)

@@ -2,11 +2,13 @@
 
 With `p` the softmax of the scores, their gradient is `p * (dout @ v.T - delta)`, where `delta` is the sum of
 `dout * out` along each row. One kernel finds `delta` and `shift`, which is the log-sum-exp to base 2,
-one `dk` and `dv`, and one `dq`.
+one `dk` and `dv`, and one `dq`. Their `factor` is the scale for powers of 2.
 """
 
 import math
 from typing import Any
+
+import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
@@ -24,6 +26,7 @@ from inbounds.kernels.workspace import Workspace
 _STATISTICS_ROWS, _ALIGNED = 32, 4  # Rows of 16 bytes can be copied in bulk.
 
 
+@ib.mutates("dq", "dk", "dv")
 def attention_backward(
     dq: ib.Array,
     dk: ib.Array,
@@ -34,6 +37,7 @@ def attention_backward(
     q: ib.Array,
     k: ib.Array,
     v: ib.Array,
+    *,
     causal: bool = False,
     scale: float | None = None,
     precision: Precision = "ieee",
@@ -46,7 +50,7 @@ def attention_backward(
     `dout`, `q`, `k` and `v` have one type. Tokens that are in no sequence get zeros.
     """
     offsets = query_offsets, key_offsets
-    problem = describe_problem(q, k, v, scale, precision, offsets)
+    problem = describe_problem(q, k, v, causal, scale, precision, offsets)
     require_shape(problem.shape, dq=dq, dout=dout, out=out)
     require_shape(problem.key_shape, dk=dk, dv=dv)
     require_shape(problem.statistics_shape, logsumexp=logsumexp)
@@ -63,7 +67,7 @@ def attention_backward(
     statistics = [workspace.empty(name, shape, "f4", problem.device) for name in ("shift", "delta")]
     rows, step = problem.tile(held=2, on_hopper=(128, 64))
     arrays = (q, dout, *statistics), k, v, *([offsets] if is_packed else [])
-    args = *arrays, problem.group, problem.scale, bool(causal), step, precision
+    args = *arrays, problem.group, LOG2_E * problem.scale, bool(causal), step, precision
     if math.prod(problem.shape):
         partitions = tuple(ib.partition(each, (_STATISTICS_ROWS,)) for each in statistics)
         _statistics.tiled(128)(*partitions, logsumexp, dout, out, problem.width)
@@ -82,7 +86,14 @@ def _statistics(
         ib.tiles(each[*head] if each.ndim == 4 else each[:, head[0]], shape)[i, 0] for each in (dout, out)
     )
     delta.store((ib.f32(slopes) * ib.f32(results)).sum(axis=1))
-    shift.store(ib.f32(ib.tiles(logsumexp[*head], shift.tile_shape)[i]) * LOG2_E)
+    shifts = ib.f32(ib.tiles(logsumexp[*head], shift.tile_shape)[i]) * LOG2_E
+    shift.store(np.clip(shifts, ib.f32.min, ib.f32.max))
+
+
+@ib.function
+def _shares(scores: Any, factor: float, shifts: Any) -> Any:
+    """Returns the softmax. A score is rounded as its row's shift was, and no share is over 1."""
+    return math.exp2(np.fmin(scores * factor, shifts) - shifts)
 
 
 @ib.function
@@ -104,7 +115,7 @@ def _query_gradient(
     k: ib.Array,
     v: ib.Array,
     diagonal: Any,
-    scale: float,
+    factor: float,
     step: ib.Const,
     precision: ib.Const,
 ) -> Any:
@@ -116,10 +127,10 @@ def _query_gradient(
     for key, value in ib.tile.pipeline(*visible_tiles(k, v, shape, step, diagonal)):
         scores = ib.matmul(queries, key.T, precision=precision)
         dshares = ib.matmul(slopes, value.T, precision=precision)
-        shares = masked(math.exp2(scores * (scale * LOG2_E) - shifts), first, len(k), diagonal, 0.0)
+        shares = masked(_shares(scores, factor, shifts), first, len(k), diagonal, 0.0)
         total = ib.matmul(k.dtype(shares * (dshares - deltas)), key, total, precision)
         first += step
-    return total * scale
+    return total * (factor / LOG2_E)
 
 
 @ib.function
@@ -130,7 +141,7 @@ def _add_key_gradients(
     values: Any,
     own: tuple[Any, ...],
     diagonal: Any,
-    scale: float,
+    factor: float,
     step: ib.Const,
     precision: ib.Const,
 ) -> tuple[Any, Any]:
@@ -150,7 +161,7 @@ def _add_key_gradients(
     for query, slope, shifts, deltas in ib.tile.pipeline(*(each[start:end] for each in grids)):
         scores = ib.matmul(keys, query.T, precision=precision)
         dshares = ib.matmul(values, slope.T, precision=precision)
-        shares: Any = math.exp2(scores * (scale * LOG2_E) - shifts)
+        shares = _shares(scores, factor, shifts)
         if diagonal is not None and n * step < diagonal + rows - 1:
             first_seeing = ib.i32(diagonal - n * step) + ib.tile.arange(rows)[:, None]
             shares = ib.tile.where(ib.tile.arange(step) >= first_seeing, shares, 0.0)
@@ -168,7 +179,7 @@ def _dq(
     k: ib.Array,
     v: ib.Array,
     group: int,
-    scale: float,
+    factor: float,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -177,7 +188,7 @@ def _dq(
     batch, head, i, _ = dq.index
     own, diagonal = _batched_queries(arrays, batch, head), i * dq.tile_shape[0] if causal else None
     keys, values = k[batch, head // group], v[batch, head // group]
-    dq.store(_query_gradient(own, i, dq.tile_shape, keys, values, diagonal, scale, step, precision))
+    dq.store(_query_gradient(own, i, dq.tile_shape, keys, values, diagonal, factor, step, precision))
 
 
 @ib.kernel(strict=True, fast_math=True)
@@ -188,7 +199,7 @@ def _dk_dv(
     k: ib.Array,
     v: ib.Array,
     group: int,
-    scale: float,
+    factor: float,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -200,9 +211,9 @@ def _dk_dv(
     for head in range(key_head * group, (key_head + 1) * group):
         own = _batched_queries(arrays, batch, head)
         dkeys, dvalues = _add_key_gradients(
-            dkeys, dvalues, keys, values, own, diagonal, scale, step, precision
+            dkeys, dvalues, keys, values, own, diagonal, factor, step, precision
         )
-    dk.store(dkeys * scale)
+    dk.store(dkeys * (factor / LOG2_E))
     dv.store(dvalues)
 
 
@@ -214,7 +225,7 @@ def _packed_dq(
     v: ib.Array,
     offsets: tuple[Any, ...],
     group: int,
-    scale: float,
+    factor: float,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -233,7 +244,7 @@ def _packed_dq(
                 of_keys.rows(v[:, head // group], sequence),
             )
             diagonal = len(keys) - (of_queries.end(sequence) - start) if causal else None
-            gradient = _query_gradient(own, 0, (rows, width), keys, values, diagonal, scale, step, precision)
+            gradient = _query_gradient(own, 0, (rows, width), keys, values, diagonal, factor, step, precision)
             ib.tiles(dq[start - top : end - top, 0], (rows, width))[0, 0] = gradient
 
 
@@ -246,7 +257,7 @@ def _packed_dk_dv(
     v: ib.Array,
     offsets: tuple[Any, ...],
     group: int,
-    scale: float,
+    factor: float,
     causal: ib.Const,
     step: ib.Const,
     precision: ib.Const,
@@ -267,7 +278,7 @@ def _packed_dk_dv(
             for head in range(key_head * group, (key_head + 1) * group):
                 own = _packed_queries(arrays, head, first, last)
                 dkeys, dvalues = _add_key_gradients(
-                    dkeys, dvalues, keys, values, own, diagonal, scale, step, precision
+                    dkeys, dvalues, keys, values, own, diagonal, factor, step, precision
                 )
-            ib.tiles(dk[start - top : end - top, 0], shape)[0, 0] = dkeys * scale
+            ib.tiles(dk[start - top : end - top, 0], shape)[0, 0] = dkeys * (factor / LOG2_E)
             ib.tiles(dv[start - top : end - top, 0], shape)[0, 0] = dvalues

@@ -7,6 +7,8 @@ have a number for each query, as (batch, heads, length) or (heads, tokens).
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import inbounds as ib
 from inbounds.kernels.hardware import is_hopper, limits
 from inbounds.kernels.precision import Precision, dtype_of, float_type, require_factors, require_precision
@@ -70,19 +72,48 @@ class Problem(NamedTuple):
         return ib.partition(array, (rows, self.width) if len(self.shape) == 4 else (rows, 1, self.width))
 
 
+def require_flag(causal: object) -> None:
+    """Refuses what other libraries take in the place of `causal`, such as a dropout rate or a mask."""
+    if not isinstance(causal, (bool, np.bool_)):
+        raise TypeError(f"`causal` must be True or False, not a `{type(causal).__name__}`")
+
+
+def _input_shapes(q: ib.Array, k: ib.Array, v: ib.Array, is_packed: bool) -> tuple[Any, Any]:
+    """Returns the shapes of `q` and `k`. Each error gives the layout, since other libraries have others."""
+    shape, key_shape, value_shape = shape_of("q", q), shape_of("k", k), shape_of("v", v)
+    if not len(shape) == len(key_shape) == 4 - is_packed:
+        fault = f"`q` and `k` must have {4 - is_packed} axes {'with' if is_packed else 'without'} offsets"
+    elif value_shape != key_shape:
+        fault = "`v` must have the shape of `k`"
+    elif shape[-1] != key_shape[-1]:
+        fault = "`k` must have the width of `q`"
+    elif not is_packed and shape[0] != key_shape[0]:
+        fault = "`k` must have the batch size of `q`"
+    elif shape[1] % key_shape[1] if key_shape[1] else shape[1]:
+        fault = f"the heads of `q` must be a multiple of those of `k`, not {shape[1]} and {key_shape[1]}"
+    else:
+        return shape, key_shape
+    layout = "(tokens, heads, width)" if is_packed else "(batch, heads, length, width)"
+    raise ValueError(f"{fault}; as {layout}, `q` is {shape}, `k` is {key_shape} and `v` is {value_shape}")
+
+
 def describe_problem(
-    q: ib.Array, k: ib.Array, v: ib.Array, scale: float | None, precision: Precision, offsets: tuple[Any, Any]
+    q: ib.Array,
+    k: ib.Array,
+    v: ib.Array,
+    causal: bool,
+    scale: float | None,
+    precision: Precision,
+    offsets: tuple[Any, Any],
 ) -> Problem:
     """Verifies the inputs. The values of the offsets are verified on the device."""
+    require_flag(causal)
     is_packed = offsets[0] is not None
     if is_packed != (offsets[1] is not None):
         raise ValueError("packed sequences need both `query_offsets` and `key_offsets`")
-    shape, key_shape = shape_of("q", q, 4 - is_packed), shape_of("k", k, 4 - is_packed)
-    heads, key_heads, width, axis = shape[1], key_shape[1], shape[-1], 0 if is_packed else 2
+    shape, key_shape = _input_shapes(q, k, v, is_packed)
+    heads, width, axis = shape[1], shape[-1], 0 if is_packed else 2
     queries, keys = shape[axis], key_shape[axis]
-    require_shape((keys, key_heads, width) if is_packed else (shape[0], key_heads, keys, width), k=k, v=v)
-    if heads % key_heads if key_heads else heads:
-        raise ValueError(f"the heads of `q` must be a multiple of those of `k`, not {heads} and {key_heads}")
     if not 0 < width <= _MAX_WIDTH:
         raise ValueError(f"attention needs a width from 1 to {_MAX_WIDTH}, not {width}")
     if max(queries, keys) > _MAX_LENGTH:

@@ -13,6 +13,7 @@ VECTOR_BYTES = 16
 _UNBOUNDED = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
 
 
+@ib.mutates("out")
 def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     """Copies `items[i]` to `out[starts[i]:]`, and leaves the gaps as they are. It is made for the CPU.
 

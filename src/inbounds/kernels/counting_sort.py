@@ -14,6 +14,7 @@ from inbounds.kernels.work_split import part_range, parts_for
 from inbounds.kernels.workspace import Workspace
 
 
+@ib.mutates("order")
 def counting_order(order: ib.Array, keys: ib.Array, buckets: int) -> None:
     """Fills `order` with the indices that sort `keys`, which must be less than `buckets`.
 

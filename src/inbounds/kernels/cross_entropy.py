@@ -16,6 +16,7 @@ _MIN_STEP, _MAX_STEP = 128, 1024
 _LOWEST_F32, _LOWEST_F64 = (float(np.finfo(each).min) for each in (np.float32, np.float64))
 
 
+@ib.mutates("loss", "logsumexp")
 def cross_entropy(
     loss: ib.Array, logsumexp: ib.Array, logits: ib.Array, labels: ib.Array, ignore: int = -100
 ) -> None:
@@ -29,6 +30,7 @@ def cross_entropy(
     launch(ib.partition(loss, 1), ib.partition(logsumexp, 1), logits, labels, ignore, step, real)
 
 
+@ib.mutates("dlogits")
 def cross_entropy_backward(
     dlogits: ib.Array,
     dloss: ib.Array,

@@ -31,6 +31,7 @@ class Bins:
         return int(guess + (guess + 1 < count and value >= self.low + ib.f64(guess + 1) * self.width))
 
 
+@ib.mutates("counts")
 def histogram(counts: ib.Array, values: ib.Array, range: tuple[float, float] | None = None) -> None:
     """Sets `counts[k]` to the number of values that equal `k`. Any other value is a `BoundsError`.
 

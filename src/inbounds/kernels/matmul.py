@@ -17,11 +17,13 @@ from inbounds.kernels.workspace import Workspace
 Scale = Any  # None, a number or an array.
 
 
+@ib.mutates("out")
 def matmul(
     out: ib.Array,
     a: ib.Array,
     b: ib.Array,
     precision: Precision = "ieee",
+    *,
     a_scale: Scale = None,
     b_scale: Scale = None,
     workspace: Workspace | None = None,
@@ -37,7 +39,7 @@ def matmul(
     """
     left, right = describe_matrices("a", a), describe_matrices("b", b)
     (rows, inner), columns, batch = left.shape[-2:], right.shape[-1], _batch_shape(left.shape, right.shape)
-    require_shape((*right.shape[:-2], inner, columns), b=b)
+    _require_inner_axes(left.shape, right.shape)
     require_shape((*batch, rows, columns), out=out)
     require_precision(precision)
     scales = _scale("a_scale", a_scale, (*batch, rows, 1)), _scale("b_scale", b_scale, (*batch, 1, columns))
@@ -62,12 +64,14 @@ def matmul(
     _sum_parts.tiled(128)(ib.partition(out, (8, 64)), partial, scales)
 
 
+@ib.mutates("out")
 def grouped_matmul(
     out: ib.Array,
     a: ib.Array,
     b: ib.Array,
     offsets: ib.Array,
     precision: Precision = "ieee",
+    *,
     a_scale: Scale = None,
     b_scale: Scale = None,
 ) -> None:
@@ -76,10 +80,11 @@ def grouped_matmul(
     The host never reads `offsets`. Rows past the last group get zeros. The rest is as in `matmul`, with
     scales that broadcast to (rows, 1) and (groups, 1, columns).
     """
-    (rows, inner), (groups, _, columns) = shape_of("a", a, 2), shape_of("b", b, 3)
-    require_shape((groups, inner, columns), b=b)
+    (rows, inner), (groups, _, columns) = shapes = shape_of("a", a, 2), shape_of("b", b, 3)
+    _require_inner_axes(*shapes)
     require_shape((rows, columns), out=out)
-    require_shape((groups,), offsets=offsets)
+    if (count := shape_of("offsets", offsets, 1)[0]) != groups:
+        raise ValueError(f"`offsets` must have an end for each of the {groups} groups, not {count} items")
     require_precision(precision)
     scales = _scale("a_scale", a_scale, (rows, 1)), _scale("b_scale", b_scale, (groups, 1, columns))
     dtype = product_type(out, a, b, inner, a_scale is not None or b_scale is not None)
@@ -88,6 +93,12 @@ def grouped_matmul(
     plan = plan_for(limits(left.device), left, right, groups, -(-rows // max(groups, 1)), precision)
     options = plan.depth, precision, dtype
     _grouped_matmul.tiled(plan.threads)(ib.partition(out, plan.tile), a, b, offsets, scales, *options)
+
+
+def _require_inner_axes(a: tuple[int, ...], b: tuple[int, ...]) -> None:
+    if a[-1] != b[-2]:
+        hint = "; transpose `b`" if a[-1] == b[-1] else "; transpose `a`" if a[-2] == b[-2] else ""
+        raise ValueError(f"`a` has {a[-1]} columns, but `b` has {b[-2]} rows, in {a} @ {b}{hint}")
 
 
 def _batch_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ _RESIDENT_ELEMENTS = 8192  # In the gradients, a multiprocessor has registers fo
 _FEW_PARTS = 16
 
 
+@ib.mutates("out", "mean", "rstd")
 def layer_norm(
     out: ib.Array, mean: Any, rstd: ib.Array, x: ib.Array, weight: ib.Array, bias: Any, eps: float = 1e-5
 ) -> None:
@@ -31,6 +32,7 @@ def layer_norm(
     _norm.tiled(threads)(ib.partition(out, tile), means, scales, x, weight, bias, real.dtype.type(eps))
 
 
+@ib.mutates("out", "rstd")
 def rms_norm(out: ib.Array, rstd: ib.Array, x: ib.Array, weight: ib.Array, eps: float = 1e-5) -> None:
     """Divides each row of `x` by its root mean square, and multiplies by `weight`.
 
@@ -39,6 +41,7 @@ def rms_norm(out: ib.Array, rstd: ib.Array, x: ib.Array, weight: ib.Array, eps: 
     layer_norm(out, None, rstd, x, weight, None, eps)
 
 
+@ib.mutates("dx", "dweight", "dbias")
 def layer_norm_backward(
     dx: ib.Array,
     dweight: ib.Array,
@@ -73,6 +76,7 @@ def layer_norm_backward(
     _add_parts.tiled(256)(tuple([ib.partition(each, width) for each in totals.values()]), sums, height)
 
 
+@ib.mutates("dx", "dweight")
 def rms_norm_backward(
     dx: ib.Array,
     dweight: ib.Array,

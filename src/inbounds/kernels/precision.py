@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.validation import describe, type_name
 
 Precision = Literal["ieee", "tf32", "fast"]
 
@@ -18,10 +19,7 @@ def dtype_of(name: str, array: Any) -> np.dtype[Any]:
     """Returns `ib.array_info(array).dtype`, in a fraction of the time."""
     own = getattr(array, "dtype", None)
     if (dtype := _dtypes.get(own)) is None:
-        try:
-            dtype = ib.array_info(array).dtype
-        except TypeError as error:
-            raise TypeError(f"`{name}`: {error}") from None
+        dtype = describe(name, array).dtype
         if own is not None:
             _dtypes[own] = dtype
     return dtype
@@ -31,7 +29,7 @@ def _require_floats(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind in "biuc":
         raise TypeError(f"`{name}` must hold floats, not {dtype}")
     if dtype.itemsize == 1:
-        raise TypeError(f"`{name}` must hold floats of 16 bits or more")
+        raise TypeError(f"`{name}` must hold floats of 16 bits or more, not {type_name(dtype)}")
 
 
 def float_type(**arrays: Any) -> Any:
@@ -74,9 +72,15 @@ def require_factors(**factors: Any) -> None:
     """Requires the factors of a product to have one float type."""
     (first, wanted), *_ = dtypes = [(name, dtype_of(name, array)) for name, array in factors.items()]
     for name, dtype in dtypes:
-        _require_floats(name, dtype)
         if (dtype.kind, dtype.itemsize) != (wanted.kind, wanted.itemsize):
-            raise TypeError(f"`{name}` must have the dtype of `{first}`")
+            raise _mismatch(name, dtype, first, wanted)
+        _require_floats(name, dtype)
+
+
+def _mismatch(name: str, dtype: np.dtype[Any], other: str, wanted: np.dtype[Any]) -> TypeError:
+    return TypeError(
+        f"`{name}` must have the dtype of `{other}`, {type_name(wanted)}, not {type_name(dtype)}"
+    )
 
 
 def product_type(out: Any, a: Any, b: Any, inner: int, is_scaled: bool) -> Any:
@@ -84,17 +88,22 @@ def product_type(out: Any, a: Any, b: Any, inner: int, is_scaled: bool) -> Any:
     left, right, result = dtype_of("a", a), dtype_of("b", b), dtype_of("out", out)
     if left in _FP8:
         if right not in _FP8:
-            raise TypeError("`b` must hold floats of 8 bits, as `a` does")
+            raise TypeError(f"`b` must hold floats of 8 bits, as `a` does, not {type_name(right)}")
     elif left in _GREATEST_PRODUCTS:
         if right != left:
-            raise TypeError("`b` must have the dtype of `a`")
+            raise _mismatch("b", right, "a", left)
         if inner > (most := ((1 << 31) - 1) // _GREATEST_PRODUCTS[left]):
             raise ValueError(
                 f"a sum of more than {most:,} products of {left} could wrap, and this has {inner:,}"
             )
         if is_scaled or result not in (np.int32, np.int64):
+            if result.kind in "biuc":
+                wanted = "floats when there is a scale" if is_scaled else "int32, int64 or floats"
+                raise TypeError(f"for factors of {left}, `out` must hold {wanted}, not {result}")
             float_type(out=out)
         return ib.i32
+    elif left.kind in "biuc":
+        raise TypeError(f"`a` must hold floats or 8-bit integers, not {left}")
     else:
         require_factors(a=a, b=b)
     float_type(out=out)

@@ -17,6 +17,7 @@ _LONG_ROW = 1 << 20  # From here on, tiles twice as large are quicker.
 _ENOUGH_BLOCKS = 2048, 16384
 
 
+@ib.mutates("out")
 def reduce(
     out: ib.Array,
     x: ib.Array,

@@ -19,6 +19,7 @@ BYTES_PER_THREAD = 31 * 4
 """The most bytes of a tile that one thread scans."""
 
 
+@ib.mutates("out")
 def scan(
     out: ib.Array, values: ib.Array, *, exclusive: bool = False, workspace: Workspace | None = None
 ) -> None:

@@ -21,14 +21,16 @@ def verify_offsets(name: str, offsets: ib.Array, rows: int, has_start: bool) -> 
         raise TypeError(f"`{name}` must hold integers, not {dtype}")
     if has_start and not count:
         raise ValueError(f"`{name}` must start with 0, but is empty")
-    _verify_offsets.forall(count)(offsets, rows, has_start)
+    _verify_offsets.forall(count)(offsets, rows, has_start, name)
 
 
 @ib.kernel
-def _verify_offsets(offsets: ib.Array, rows: int, has_start: ib.Const) -> None:
+def _verify_offsets(offsets: ib.Array, rows: int, has_start: ib.Const, name: ib.Const) -> None:
     i = ib.global_id()
-    low, high = int(offsets[i - 1]) if i > 0 else 0, 0 if has_start and i == 0 else rows
-    assert low <= int(offsets[i]) <= high, f"offset {i} is {offsets[i]}, but must be from {low} to {high}"
+    offset, low = int(offsets[i]), int(offsets[i - 1]) if i > 0 else 0
+    if has_start:
+        assert i > 0 or offset == 0, f"`{name}` must start with 0, not {offset}"
+    assert low <= offset <= rows, f"`{name}[{i}]` is {offset}, but must be from {low} to {rows}"
 
 
 @ib.struct

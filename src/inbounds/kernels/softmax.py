@@ -8,6 +8,7 @@ from inbounds.kernels.precision import float_type
 from inbounds.kernels.tiling import require_shape, row_tile, shape_of
 
 
+@ib.mutates("out")
 def softmax(out: ib.Array, x: ib.Array) -> None:
     """Writes the softmax of each row of a matrix."""
     shape = shape_of("x", x, 2)
@@ -16,6 +17,7 @@ def softmax(out: ib.Array, x: ib.Array) -> None:
     _softmax.tiled(threads)(ib.partition(out, tile), x, float_type(out=out, x=x))
 
 
+@ib.mutates("dx")
 def softmax_backward(dx: ib.Array, dy: ib.Array, y: ib.Array) -> None:
     """Writes the gradient of softmax. `y` is the output of `softmax`."""
     shape = shape_of("y", y, 2)

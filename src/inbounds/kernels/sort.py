@@ -23,6 +23,7 @@ class Pass(NamedTuple):
     """The original index of each key. It is None in the first pass."""
 
 
+@ib.mutates("out")
 def sort(
     out: ib.Array, keys: ib.Array, *, descending: bool = False, workspace: Workspace | None = None
 ) -> None:
@@ -38,6 +39,7 @@ def sort(
         ib.copy(out, spare)
 
 
+@ib.mutates("order")
 def argsort(
     order: ib.Array, keys: ib.Array, *, descending: bool = False, workspace: Workspace | None = None
 ) -> None:

@@ -5,20 +5,17 @@ import math
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.validation import describe
 
 MAX_ROW_LENGTH = 1 << 17
 
 _PER_THREAD, _MIN_TILE = 16, 1024
 
 
-def _shape(array: Any) -> tuple[int, ...]:
+def shape_of(name: str, array: Any, rank: int | None = None) -> tuple[int, ...]:
     shape = getattr(array, "shape", None)
-    return tuple(shape) if isinstance(shape, tuple) else ib.array_info(array).shape
-
-
-def shape_of(name: str, array: Any, rank: int) -> tuple[int, ...]:
-    shape = _shape(array)
-    if len(shape) != rank:
+    shape = tuple(shape) if isinstance(shape, tuple) else describe(name, array).shape
+    if rank is not None and len(shape) != rank:
         raise ValueError(
             f"`{name}` must have {rank} {'axis' if rank == 1 else 'axes'}, but its shape is {shape}"
         )
@@ -27,7 +24,7 @@ def shape_of(name: str, array: Any, rank: int) -> tuple[int, ...]:
 
 def describe_matrices(name: str, array: Any) -> ib.ArrayInfo:
     """Describes a matrix, or a batch of them."""
-    found = ib.array_info(array)
+    found = describe(name, array)
     if len(found.shape) < 2:
         raise ValueError(f"`{name}` must have 2 axes or more, but its shape is {found.shape}")
     return found
@@ -39,8 +36,8 @@ def require_shape(shape: tuple[int, ...], **arrays: Any) -> None:
     Tiles are padded and clipped, so a kernel would not notice a small difference.
     """
     for name, array in arrays.items():
-        if array is not None and getattr(array, "shape", None) != shape and _shape(array) != shape:
-            raise ValueError(f"`{name}` must have the shape {shape}, not {_shape(array)}")
+        if array is not None and getattr(array, "shape", None) != shape and shape_of(name, array) != shape:
+            raise ValueError(f"`{name}` must have the shape {shape}, not {shape_of(name, array)}")
 
 
 def next_power_of_2(extent: int) -> int:

@@ -9,6 +9,7 @@ from inbounds.kernels.tiling import require_shape, shape_of
 _LONG = 1024  # With a shorter side, large tiles would be too few, or partly empty.
 
 
+@ib.mutates("out")
 def transpose(out: ib.Array, x: ib.Array) -> None:
     """Copies the transpose of a matrix, as `out[:] = x.T` does."""
     shape = shape_of("x", x, 2)

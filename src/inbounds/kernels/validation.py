@@ -1,4 +1,4 @@
-"""Validating the one-dimensional arguments of the library's functions."""
+"""Validating the arguments of the library's functions."""
 
 from typing import Any
 
@@ -10,21 +10,30 @@ import inbounds as ib
 _NAMES = {type.dtype: str(type) for type in (ib.bf16, ib.f8e4m3, ib.f8e5m2)}
 
 
+def type_name(dtype: np.dtype[Any]) -> str:
+    return _NAMES.get(dtype) or str(dtype)
+
+
+def describe(name: str, array: Any) -> ib.ArrayInfo:
+    """Returns `ib.array_info(array)`, with the argument's name in any error."""
+    try:
+        return ib.array_info(array)
+    except TypeError as error:
+        raise TypeError(f"`{name}`: {error}") from None
+
+
 def describe_vector(
     name: str, array: Any, like: ib.ArrayInfo | None = None, integers: bool = False
 ) -> ib.ArrayInfo:
     """Describes an array of numbers with one axis. `like` is an input whose shape it must have."""
-    try:
-        info = ib.array_info(array)
-    except TypeError as error:
-        raise TypeError(f"`{name}`: {error}") from None
+    info = describe(name, array)
     if len(info.shape) != 1:
         raise ValueError(f"`{name}` must have one axis, but has the shape {info.shape}")
     if like and info.shape != like.shape:
         raise ValueError(f"`{name}` must have the input's length, {like.shape[0]}, not {info.shape[0]}")
     if info.dtype.kind not in ("iu" if integers else "biuf") and (integers or info.dtype != ib.bf16.dtype):
         wanted = "real numbers (floats of 16 bits or more)" if info.dtype in _NAMES else "real numbers"
-        held = _NAMES.get(info.dtype, info.dtype)
+        held = type_name(info.dtype)
         raise TypeError(f"`{name}` must hold {'integers' if integers else wanted}, not {held}")
     return info
 

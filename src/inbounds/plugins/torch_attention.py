@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from inbounds import kernels
+from inbounds.kernels.attention_tiles import require_flag
 from inbounds.kernels.precision import Precision
 from inbounds.plugins.torch_operators import custom_op
 
@@ -14,6 +15,7 @@ def attention(
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
+    *,
     causal: bool = False,
     scale: float | None = None,
     precision: Precision = "ieee",
@@ -21,6 +23,7 @@ def attention(
     key_offsets: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Returns the result of `ib.kernels.attention`, which has gradients for `q`, `k` and `v`."""
+    require_flag(causal)  # torch would convert a number.
     return _attention(q, k, v, causal, scale, precision, query_offsets, key_offsets)[0]
 
 
@@ -53,8 +56,15 @@ def _backward(
 ) -> None:
     if grad_out.stride(-1) != 1:  # It is read many times, and the gradient of a sum is broadcast.
         grad_out = grad_out.contiguous()
-    options = causal, scale, precision, query_offsets, key_offsets, _TorchWorkspace()
-    kernels.attention_backward(grad_q, grad_k, grad_v, grad_out, out, logsumexp, q, k, v, *options)
+    kernels.attention_backward(
+        *(grad_q, grad_k, grad_v, grad_out, out, logsumexp, q, k, v),
+        causal=causal,
+        scale=scale,
+        precision=precision,
+        query_offsets=query_offsets,
+        key_offsets=key_offsets,
+        workspace=_TorchWorkspace(),
+    )
 
 
 @custom_op("inbounds::attention", outputs={"out": "q", "logsumexp": _new_logsumexp}, backward=_backward)
@@ -70,4 +80,5 @@ def _attention(
     query_offsets: Any = None,
     key_offsets: Any = None,
 ) -> None:
-    kernels.attention(out, q, k, v, causal, scale, precision, logsumexp, query_offsets, key_offsets)  # type: ignore[arg-type]
+    options = {"precision": precision, "query_offsets": query_offsets, "key_offsets": key_offsets}
+    kernels.attention(out, q, k, v, causal, scale, logsumexp=logsumexp, **options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -31,6 +32,20 @@ class GraphConstant:
         return graph_key(self)
 
     vars(_graph_key)["_dynamo_marked_constant"] = True  # This is what `assume_constant_result` does.
+
+
+class HostFunction(GraphConstant):
+    """A function, the names of its parameters, and the names of those whose arrays it writes."""
+
+    def __init__(self, function: Callable[..., None], written: tuple[str, ...]) -> None:
+        self.function, self.written = function, written
+        self.names = tuple(inspect.signature(function).parameters)
+        for name in written:
+            if name not in self.names:
+                raise TypeError(f"`{function.__name__}` has no parameter `{name}`")
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        self.function(*args, **keywords)
 
 
 def traced_as(substitute: Callable[..., Any]) -> Callable[[F], F]:

@@ -2,7 +2,8 @@
 
 Dynamo traces `TracedLaunch`, which encodes the arguments as nested tuples and puts `_launch` in its graph.
 When that runs on fake tensors, it analyses the kernel to find what is written, and calls `inbounds::launch`.
-The operator makes an ordinary launch, with all its checks.
+The operator makes an ordinary launch, with all its checks. A call of a `HostFunction` goes the same way,
+but what it writes is declared.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT, Arguments
 from inbounds.runtime.launch.partitions import Partition, partition
 from inbounds.runtime.memory.torch_tensors import numpy_dtype
 from inbounds.support.errors import CompileError, LaunchError
-from inbounds.support.torch_inline import GraphConstant, graph_key, graph_objects
+from inbounds.support.torch_inline import GraphConstant, HostFunction, graph_key, graph_objects
 
 _plans: dict[str, _Plan] = {}  # A graph names a plan by its key.
 
@@ -147,6 +148,8 @@ class _Operands:
 
     def template(self, call: _Template) -> _Template:
         target = graph_objects[call.target]
+        if isinstance(target, HostFunction):
+            return call._replace(values=tuple(self.take(value, False) for value in call.values))
         kernel = target if call.method else target._kernel
         count, annotations = len(call.values) - len(call.keywords), kernel._function.annotations
         names = dict(enumerate(kernel._names[:count])) | dict(enumerate(call.keywords, count))
@@ -177,19 +180,52 @@ class _Operands:
 
 
 class _Plan:
-    """A launch in a compiled graph, and the positions of the tensors that torch is told it writes."""
+    """A call in a compiled graph, and the positions of the tensors that torch is told it writes."""
+
+    def __init__(
+        self, template: _Template, tensors: Sequence[Any], name: str, writes: set[int], variant: Any = None
+    ) -> None:
+        self.template = template
+        # torch may give the operator a copy of a written tensor. What shares its memory must share the copy.
+        bases = [id(each if each._base is None else each._base) for each in tensors]
+        written = {bases[position] for position in writes}
+        self.written = [position for position, base in enumerate(bases) if base in written]
+        self.read = [position for position, base in enumerate(bases) if base not in written]
+        identity = template, self.written, [(each.dtype, each.ndim) for each in tensors], variant
+        self.key = f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+
+    def run(self, written: list[Any], read: list[Any], integers: list[int]) -> None:
+        given = dict(zip((*self.written, *self.read), (*written, *read), strict=True))
+        self._run([given[position] for position in range(len(given))], integers)
+
+    def _run(self, tensors: list[Any], integers: list[int]) -> None:
+        self.template.run(tensors, integers)
+
+
+def _plan_function(template: _Template, operands: _Operands) -> _Plan:
+    target, count = graph_objects[template.target], len(template.values) - len(template.keywords)
+    values = dict(zip(target.names, template.values[:count], strict=False))
+    values |= zip(template.keywords, template.values[count:], strict=True)
+    writes = {position for name in target.written for position in _tensor_positions(values.get(name))}
+    return _Plan(template, operands.tensors, target.function.__name__, writes)
+
+
+def _tensor_positions(encoded: Any) -> list[int]:
+    if not isinstance(encoded, tuple):
+        return []
+    kind, key, *parts = encoded
+    return [key] if kind == "tensor" else [position for part in parts for position in _tensor_positions(part)]
+
+
+class _LaunchPlan(_Plan):
+    """The plan of a launch, whose kernel is analysed to find what it writes."""
 
     def __init__(self, template: _Template, operands: _Operands) -> None:
         self.template, self.integers = template, [1] * len(operands.integers)
         self._analyse(operands.tensors)
-        # torch may give the operator a copy of a written tensor. What shares its memory must share the copy.
-        bases = [id(each if each._base is None else each._base) for each in operands.tensors]
-        written = {bases[position] for position in self.writes}
-        self.written = [position for position, base in enumerate(bases) if base in written]
-        self.read = [position for position, base in enumerate(bases) if base not in written]
-        types = [(each.dtype, each.ndim) for each in operands.tensors]
-        identity = template, self.written, types, sorted(self.extents.items())
-        self.key = f"{self.analysed.name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+        super().__init__(
+            template, operands.tensors, self.analysed.name, self.writes, sorted(self.extents.items())
+        )
 
     def _analyse(self, tensors: Sequence[Any]) -> None:
         """Finds the positions of the tensors that the kernel writes, with its globals as they are now.
@@ -239,9 +275,7 @@ class _Plan:
         }
         return launch, arguments, positions
 
-    def run(self, written: list[Any], read: list[Any], integers: list[int]) -> None:
-        given = dict(zip((*self.written, *self.read), (*written, *read), strict=True))
-        tensors = [given[position] for position in range(len(given))]
+    def _run(self, tensors: list[Any], integers: list[int]) -> None:
         is_resized = self.limits and _sample_extents(tensors, self.limits) != self.extents
         if is_resized or not self.analysed.dependencies.bindings.are_unchanged():
             self._analyse(tensors)
@@ -275,7 +309,8 @@ def _launch(*encoded: Any) -> None:
     # The back end "eager" calls this function itself, on real tensors.
     if all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in operands.tensors):
         return template.run(operands.tensors, operands.integers)
-    plan = _Plan(template, operands)
+    is_function = isinstance(graph_objects[template.target], HostFunction)
+    plan = (_plan_function if is_function else _LaunchPlan)(template, operands)
     _plans[plan.key] = plan
     written, read = ([operands.tensors[n] for n in positions] for positions in (plan.written, plan.read))
     _operator(plan.key, written, read, operands.integers)

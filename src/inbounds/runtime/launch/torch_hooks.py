@@ -25,7 +25,7 @@ def tiled(kernel: Any, threads: Any = 128) -> Any:
 
 
 def call(launch: Any, /, *args: Any, **keywords: Any) -> None:
-    """Calls a launch that was made outside the traced code."""
+    """Calls a launch that was made outside the traced code, or a `HostFunction`."""
     from inbounds.runtime.launch.torch_compile import TracedLaunch
 
     TracedLaunch(launch, None, None)(*args, **keywords)
