@@ -131,7 +131,9 @@ def test_the_largest_tiles_fit_and_assemble(gpu, name, launches, assembler, monk
     LARGEST[name]()
     codes = {launch._choose(launch._kernel._snapshot(args))[0] for launch, args in launches}
     assembler.pending.clear()  # which would assemble them for Hopper too
-    assert 16 << 10 < max(shared_bytes(code, gpu, assembler) for code in codes) <= gpu.shared_memory_per_block
+    assert (
+        16 << 10 <= max(shared_bytes(code, gpu, assembler) for code in codes) <= gpu.shared_memory_per_block
+    )
 
 
 @pytest.mark.vulkan

@@ -124,13 +124,15 @@ class _Launch:
                 self.values[parameter] = self.pointer_to(memory) + (word - memory.start)
             else:
                 self.values[parameter] = constant(word, parameter.type)
-        self.maps = {}
-        for buffer, map in (
-            zip(code.roles.buffers, code.producer.tensor_maps, strict=True) if code.roles else ()
-        ):
-            numbers = host_expressions.evaluator(map.expressions, len(arguments.words), 0)(*arguments.words)
+        self.maps = self.tensor_maps(arguments.words) if code.roles else {}
+
+    def tensor_maps(self, words):
+        found = {}
+        for buffer, map in zip(self.code.roles.buffers, self.code.producer.tensor_maps, strict=True):
+            numbers = host_expressions.evaluator(map.expressions, len(words), 0)(*words)
             memory = self.memories[self.values[buffer.source.array][0] >> TAG_SHIFT]
-            self.maps[buffer] = _TensorMap(memory, map.itemsize, *map.describe(numbers))
+            found[buffer] = _TensorMap(memory, map.itemsize, *map.describe(numbers))
+        return found
 
     def pointer_to(self, memory):
         self.memories.append(memory)

@@ -48,6 +48,8 @@ class Fetch:
     source: TileSource | None
     stages: int | None
     """How many such tiles the kernel asks to have in shared memory at once."""
+    name: str
+    """What a remark calls the array."""
 
     def __str__(self) -> str:
         return f"fetch {self.matrix.rows} x {self.matrix.columns} {self.matrix.type}"

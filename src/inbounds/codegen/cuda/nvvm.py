@@ -11,6 +11,7 @@ VECTOR_REDUCTION = "red.relaxed.gpu.global.add.v"  # The start of the instructio
 # A multiprocessor's registers. They are in four parts, and each part allocates a multiple of 8 registers to
 # each thread of its warps.
 REGISTER_FILE = 1 << 16
+MOST_REGISTERS = 255  # of a thread
 
 # The most shared memory that a block may have, in KiB, where that differs from the usual.
 _SHARED_KIB, _USUAL_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}, 99

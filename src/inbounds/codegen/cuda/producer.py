@@ -71,10 +71,24 @@ class Slice:
                 self.nodes.add(item)
                 pending += self.parents.get(item), *self.operands(item)
 
-    def obstacle(self) -> ir.Op | None:
-        """An operation of the slice that one thread cannot make alone and ahead of the others, if any."""
-        found = (node for node in self.order if node in self.nodes and isinstance(node, ir.Op))
-        return next((op for op in found if op not in self.fetches and not self._is_private(op)), None)
+    def obstacle(self) -> ir.Node | None:
+        """The first check, branch or fetch that one thread cannot work out alone and ahead of the others."""
+        nodes = [node for node in self.order if node in self.nodes]
+        operations = [node for node in nodes if isinstance(node, ir.Op) and node not in self.fetches]
+        if not (shared := [op for op in operations if not self._is_private(op)]):
+            return None
+        affected = self._depending_on(shared)
+        users = (node for node in nodes if node in self.fetches or not isinstance(node, ir.Op))
+        return next((node for node in users if not affected.isdisjoint(self.operands(node))), shared[0])
+
+    def _depending_on(self, operations: Collection[ir.Op]) -> set[ir.Value]:
+        """The results of some operations, and the values of the slice that are computed from them."""
+        users: dataflow.Edges = {}
+        for value in self.values:
+            definer = self.definers.get(value)
+            for source in *self.flows.get(value, ()), *(self.operands(definer) if definer else ()):
+                users.setdefault(source, []).append(value)
+        return dataflow.closure((each for op in operations for each in op.results), users)
 
     def _is_private(self, op: ir.Op) -> bool:
         if op.code is Opcode.LOAD:
@@ -98,14 +112,7 @@ class Slice:
 
     def has_regular_work(self) -> bool:
         """Whether no loaded data decides how often a block fetches, once it has reached a loop."""
-        users: dataflow.Edges = {}
-        for value in self.values:
-            definer = self.definers.get(value)
-            for source in *self.flows.get(value, ()), *(self.operands(definer) if definer else ()):
-                users.setdefault(source, []).append(value)
-        loaded = dataflow.closure(
-            (each for op in self.program.ops({Opcode.LOAD}) for each in op.results), users
-        )
+        loaded = self._depending_on(self.program.ops({Opcode.LOAD}))
         around = (node for op in self.fetches for node in self._ancestors(op))
         loops: ir.Region = [*{node for node in around if isinstance(node, ir.For | ir.Loop)}]
         control = (node for node in ir.walk(loops) if node.regions and node in self.nodes)

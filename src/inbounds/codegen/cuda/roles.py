@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from inbounds.codegen.cuda.instructions import WARPGROUP, WORKING_REGISTERS, Outbox, Ring
-from inbounds.codegen.cuda.nvvm import REGISTER_FILE
+from inbounds.codegen.cuda.nvvm import MOST_REGISTERS, REGISTER_FILE
 from inbounds.ir.ops import WARP_SIZE
 
-_MOST_REGISTERS, _PRODUCER_REGISTERS = 255, 24
+_PRODUCER_REGISTERS = 24
 
 
 class Roles(NamedTuple):
@@ -44,7 +44,7 @@ class Roles(NamedTuple):
     @property
     def consumer_registers(self) -> int:
         if not self.registers:
-            return _MOST_REGISTERS
+            return MOST_REGISTERS
         most = (self.registers * self.threads - _PRODUCER_REGISTERS * WARPGROUP) // self.consumers // 8 * 8
         # With the least, the producer spills a little. That is better than if the consumers did.
         return most - 8 if self.held + WORKING_REGISTERS <= most - 8 else most

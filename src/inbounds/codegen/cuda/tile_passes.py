@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from inbounds.checks.options import CompileOptions
 from inbounds.codegen.cuda import products, rotation, tensor_cores, warp_specialisation
-from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER, REGISTER_FILE, shared_limit
+from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER, MOST_REGISTERS, REGISTER_FILE, shared_limit
 from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.gpu import invariant_tiles, prefetching
 from inbounds.ir import nodes as ir
@@ -23,7 +23,7 @@ def run(
     """Gives the program to lower, with the same checks in the same order, and its roles if it has any."""
     if not program.ops({Opcode.STAGE}):
         return program, None
-    program, roles, limit = _prepared(program, capability, options), None, shared_limit(capability)
+    program, roles, limit = prepared(program, capability, options), None, shared_limit(capability)
     if options.optimise and options.opt_level:
         if capability == HOPPER:
             part = warp_specialisation.find_slice(program, unshared, options)
@@ -41,17 +41,21 @@ def run(
     return program, roles
 
 
-def _prepared(program: ir.Program, capability: int, options: CompileOptions) -> ir.Program:
+def prepared(program: ir.Program, capability: int, options: CompileOptions) -> ir.Program:
     """A copy of a program in which each product has its instruction, and each factor its place."""
     program = Copier(program).program()
-    assert isinstance(program.geometry, ir.Grid)
-    registers = REGISTER_FILE // program.geometry.threads
-    tensor_cores.avoid_wide_wgmma(program, min(options.max_registers or registers, registers))
+    tensor_cores.avoid_wide_wgmma(program, registers(program, options))
     if options.optimise and options.opt_level:
         invariant_tiles.hoist(program, shared_limit(capability))
         if capability >= AMPERE:
             _keep_factors_in_registers(program)
     return program
+
+
+def registers(program: ir.Program, options: CompileOptions) -> int:
+    """The most registers that a thread of a block without a producer can have."""
+    assert isinstance(program.geometry, ir.Grid)
+    return min(options.max_registers or MOST_REGISTERS, REGISTER_FILE // program.geometry.threads)
 
 
 def _keep_factors_in_registers(program: ir.Program) -> None:
@@ -63,32 +67,3 @@ def _keep_factors_in_registers(program: ir.Program) -> None:
     staging.drop_fills(program.body.body, held)
     for region in program.regions():
         region[:] = [node for node in region if not (node.results and node.results[0] in held)]
-
-
-def remarks(
-    program: ir.Program, unshared: Collection[ir.Parameter], options: CompileOptions
-) -> list[ir.Remark]:
-    """Says whether the tiles that each loop stages are pipelined on a GPU, and what prevents it."""
-    if not program.ops({Opcode.STAGE}):
-        return []
-    program = _prepared(program, HOPPER, options)
-    found = staging.in_loops(program, (staging.Fetch, staging.Spill))
-    obstacles = prefetching.obstacles(program, unshared)
-    part = warp_specialisation.find_slice(program, unshared, options)
-    if not isinstance(part, str) and not warp_specialisation.specialise(part, shared_limit(HOPPER)):
-        part = "two of each tile do not fit in shared memory"
-
-    def message(op: ir.Op) -> str:
-        if not (options.optimise and options.opt_level):
-            return "not pipelined: optimisation is switched off"
-        if isinstance(op.attribute, staging.Spill):
-            return (
-                "not pipelined: a factor is not as it was loaded, so it is stored in shared memory each time"
-            )
-        if not isinstance(part, str):
-            return f"pipelined only on Hopper: {obstacles[op]}" if op in obstacles else "pipelined"
-        if op in obstacles:
-            return f"not pipelined: {obstacles[op]}; nor by bulk copies: {part}"
-        return f"pipelined, but not by bulk copies: {part}"
-
-    return list(dict.fromkeys(ir.Remark(op.where, message(op)) for op in found))

@@ -37,7 +37,7 @@ def find_slice(
 ) -> Slice | str:
     """The producer's part of a program, or the reason why it can have no producer."""
     assert isinstance(program.geometry, ir.Grid)
-    in_loops = set(staging.in_loops(program, staging.Fetch))
+    in_loops = staging.in_loops(program, staging.Fetch)
     fetches = [
         op
         for op in staging.fetches(program.body.body)
@@ -49,8 +49,12 @@ def find_slice(
         return "no product on tensor cores suits `wgmma`"
     if program.geometry.threads > _MOST_THREADS:
         return f"the block has over {_MOST_THREADS} threads"
-    if not in_loops or not in_loops <= {*fetches}:
-        return "a tile is not from aligned rows of an argument that is only read, with a padding of 0"
+    if not in_loops:
+        return "no loop multiplies a tile as it was loaded"
+    if others := [op.attribute for op in in_loops if op not in fetches]:
+        names = " or ".join(dict.fromkeys(each.name for each in others))
+        is_written = all(each.source for each in others)
+        return f"the kernel may write {names}" if is_written else f"the layout of {names} does not suit them"
     if program.checks() and _may_wait(program, fetches):
         return "a `while` loop may wait for other threads"
     part = Slice(program, fetches, unchanging(program, unshared))
@@ -83,20 +87,17 @@ def specialise(part: Slice, shared_limit: int) -> Roles | None:
         ring = rings[op.attribute]
         ring.is_read_by_threads |= not all(map(tensor_cores.is_wgmma, readers[op]))
         ring.is_multicast = is_paired and op in in_loops and ring.can_multicast
-    roles = Roles(threads, list(rings.values()), outboxes, is_persistent, _held(program))
+    held = max(held_by(node) for node in ir.walk(program.body.body) if isinstance(node, ir.AnyLoop))
+    roles = Roles(threads, list(rings.values()), outboxes, is_persistent, held)
     _Writer(part, roles, rings, readers, by_block).write()
     return roles
 
 
-def _held(program: ir.Program) -> int:
-    """The most registers that a loop needs for its carried values, and its products' sums and factors."""
-
-    def in_loop(loop: ir.AnyLoop) -> int:
-        products = [node for node in loop.body if tensor_cores.is_wgmma(node)]
-        own_sums = (len(op.results) for op in products if op.results[0] not in loop.body[-1].args)
-        return len(loop.carried) + sum(own_sums) + sum(len(tensor_cores.words_of(op)) for op in products)
-
-    return max(in_loop(node) for node in ir.walk(program.body.body) if isinstance(node, ir.AnyLoop))
+def held_by(loop: ir.AnyLoop) -> int:
+    """The registers that a loop needs for its carried values, and for the sums and factors of its `wgmma`."""
+    products = [node for node in loop.body if tensor_cores.is_wgmma(node)]
+    own_sums = (len(op.results) for op in products if op.results[0] not in loop.body[-1].args)
+    return len(loop.carried) + sum(own_sums) + sum(len(tensor_cores.words_of(op)) for op in products)
 
 
 def _may_wait(program: ir.Program, fetches: Collection[ir.Op]) -> bool:

@@ -27,12 +27,12 @@ def _spills(loop: ir.For) -> list[ir.Op]:
 
 def _invariant_code(loop: ir.For, op: ir.Op) -> list[ir.Node] | None:
     """The code that stores a factor, if it can run before the loop."""
-    (code, earlier), varying = staging.filling_code(loop.body, op), {loop.index, *loop.carried}
+    code, varying = staging.filling_code(loop.body, op)[0], {loop.index, *loop.carried}
     is_pure = all(isinstance(each, ir.Op) and (each.code in ops.PURE or each is op) for each in code[:-1])
     # A division may be defined only because the loop runs, or because a check in it has passed.
     divides = any(getattr(each, "code", None) in (Opcode.FLOORDIV, Opcode.MOD) for each in code)
     is_invariant = all(varying.isdisjoint(each.args) for each in ir.walk(code) if each is not op)
-    return code if is_pure and is_invariant and not divides and not any(map(ir.may_leave, earlier)) else None
+    return code if is_pure and is_invariant and not divides else None
 
 
 class _Hoister(PartialCopier):

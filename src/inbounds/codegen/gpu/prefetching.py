@@ -19,7 +19,9 @@ from inbounds.ir.types import UNSIGNED, Pointer, i32
 
 _STAGES = 3  # unless the kernel asks for a number
 _FILLING = ops.REMOVABLE | {Opcode.STAGE, Opcode.STORE, Opcode.COPY}
+NO_ROOM = "two of each tile do not fit in shared memory"
 IsUnchanging = Callable[[ir.Value], bool]
+_Plan = dict[ir.Op, list[ir.Node]]  # the code that makes each of a loop's fetches for a given index
 
 
 def unchanging(program: ir.Program, unshared: Collection[ir.Parameter]) -> IsUnchanging:
@@ -36,20 +38,8 @@ def unchanging(program: ir.Program, unshared: Collection[ir.Parameter]) -> IsUnc
 
 def prefetch(program: ir.Program, unshared: Collection[ir.Parameter], shared_limit: int) -> None:
     """Pipelines each loop that can be, in place, with as many stages as it asks for or as fit."""
-    is_unchanging = unchanging(program, unshared)
-    regions = {node: region for region in program.regions() for node in region if isinstance(node, ir.For)}
-    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.For))
-    plans = {loop: plan for loop in loops if (plan := _plan(loop, is_unchanging)[0])}
-    wanted = {
-        op.attribute: max(each.attribute.stages or _STAGES for each in plan)
-        for plan in plans.values()
-        for op in plan
-    }
-    room = shared_limit - staging.shared_bytes(
-        program, {op.results[0] for plan in plans.values() for op in plan}
-    )
-    if not (depths := staging.ring_depths(wanted, room)):
-        return
+    plans, depths, _ = _plan(program, unshared, shared_limit)
+    regions = {node: region for region in program.regions() for node in region if node in plans}
     rings = {
         fetch: ir.Op(
             [], [ir.Value(Pointer.SHARED)], program.body.where, Opcode.SHARED, depth * fetch.matrix.nbytes
@@ -63,31 +53,33 @@ def prefetch(program: ir.Program, unshared: Collection[ir.Parameter], shared_lim
         _Pipeliner(program, loop, plan, storage, stages).rewrite(regions[loop])
 
 
-def obstacles(program: ir.Program, unshared: Collection[ir.Parameter]) -> dict[ir.Op, str]:
+def obstacles(program: ir.Program, unshared: Collection[ir.Parameter], shared_limit: int) -> dict[ir.Op, str]:
     """Why each fetch in a loop cannot be made early."""
-    is_unchanging, found = unchanging(program, unshared), dict[ir.Op, str]()
-    for loop in ir.walk(program.body.body):
-        if isinstance(loop, ir.For | ir.Loop):
-            found |= dict.fromkeys(
-                staging.fetches(loop.body), "it is not made in every iteration of a `for` loop"
-            )
-        if isinstance(loop, ir.For):
-            plan, reasons = _plan(loop, is_unchanging)
-            found = {op: reason for op, reason in (found | reasons).items() if op not in plan}
-    return found
+    return _plan(program, unshared, shared_limit)[2]
 
 
-def _plan(loop: ir.For, is_unchanging: IsUnchanging) -> tuple[dict[ir.Op, list[ir.Node]], dict[ir.Op, str]]:
-    """The code that makes each of a loop's fetches for a given index, and why the others have none."""
-    plan, reasons = dict[ir.Op, list[ir.Node]](), dict[ir.Op, str]()
-    for op in staging.fetches(loop.body):
-        if op in loop.body:
-            code, earlier = staging.filling_code(loop.body, op)
-            if reason := _obstacle(loop, code, earlier, is_unchanging):
-                reasons[op] = reason
-            else:
-                plan[op] = code
-    return plan, reasons
+def _plan(
+    program: ir.Program, unshared: Collection[ir.Parameter], shared_limit: int
+) -> tuple[dict[ir.For, _Plan], dict[staging.Fetch, int], dict[ir.Op, str]]:
+    """The loops to pipeline, the stages of each ring, and why the other fetches in loops are left."""
+    is_unchanging, plans, reasons = unchanging(program, unshared), dict[ir.For, _Plan](), dict[ir.Op, str]()
+    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.For))
+    owners = {node: loop for loop in loops for node in loop.body}
+    for op in staging.in_loops(program, staging.Fetch):
+        if (loop := owners.get(op)) is None:
+            reasons[op] = f"{op.attribute.name} is not loaded in every iteration of a `for` loop"
+            continue
+        code, earlier = staging.filling_code(loop.body, op)
+        if reason := _obstacle(loop, code, earlier, is_unchanging):
+            reasons[op] = f"{op.attribute.name} {reason}"
+        else:
+            plans.setdefault(loop, {})[op] = code
+    asked = {
+        op: max(each.attribute.stages or _STAGES for each in plan) for plan in plans.values() for op in plan
+    }
+    room = shared_limit - staging.shared_bytes(program, {op.results[0] for op in asked})
+    depths = staging.ring_depths({op.attribute: stages for op, stages in asked.items()}, room)
+    return (plans, depths, reasons) if depths else ({}, {}, reasons | dict.fromkeys(asked, NO_ROOM))
 
 
 def _obstacle(loop: ir.For, code: ir.Region, earlier: ir.Region, is_unchanging: IsUnchanging) -> str | None:
@@ -96,17 +88,17 @@ def _obstacle(loop: ir.For, code: ir.Region, earlier: ir.Region, is_unchanging: 
     operations = [node for node in inside if isinstance(node, ir.Op)]
     reads = (op.args[op.code is Opcode.COPY] for op in operations if op.code in (Opcode.LOAD, Opcode.COPY))
     if not all(map(is_unchanging, reads)):
-        return "the kernel may write the array"
+        return "is read from, or indexed by, an array that the kernel may write"
     # The proofs about an iteration may rest on the checks and branches that lead to it.
-    if any(map(ir.may_leave, earlier if loop.independent else loop.body[:-1])):
-        return "a check or an exit comes before it"
+    if stop := next(filter(ir.may_leave, earlier if loop.independent else loop.body[:-1]), None):
+        return f"is loaded after a check or an exit (line {stop.where.lineno})"
     if (
         not (loop.exact and constant(loop.args[2]))
         or any(arg in loop.carried for node in inside for arg in node.args)
         or any(op.code not in _FILLING for op in operations)
         or any(node.code in ops.WRITES for node in ir.walk(code[:-1]) if isinstance(node, ir.Op))
     ):
-        return "its place does not follow from the index of a loop that counts up in constant steps"
+        return "has a tile whose place does not follow from the loop's index alone"
     return None
 
 
@@ -117,7 +109,7 @@ class _Pipeliner(PartialCopier):
         self,
         program: ir.Program,
         loop: ir.For,
-        plan: dict[ir.Op, list[ir.Node]],
+        plan: _Plan,
         rings: dict[ir.Op, ir.Value],
         stages: int,
     ) -> None:

@@ -56,6 +56,12 @@ def find(cx: Context, grid: TileGrid, matrix: SwizzledMatrix) -> tuple[TileSourc
     ]
 
 
+def name_of(cx: Context, grid: TileGrid) -> str:
+    """What a remark calls a grid's array."""
+    pointer = _derivation(cx, grid.view.pointer)[0]
+    return f"`{pointer.name}`" if isinstance(pointer, ir.Parameter) else "an array"
+
+
 def _derivation(cx: Context, pointer: ir.Value) -> tuple[ir.Value, list[Sequence[ir.Value]]]:
     """The earliest pointer from which one is computed, and the index and stride of each step from there."""
     steps = []

@@ -103,9 +103,8 @@ def _declared(
         return tile, lambda: shared_memory.store(cx, origin, tile)
     stored = origin.transposed if is_transposed else origin
     source, operands = (transfers.is_copied(stored) and sources.find(cx, stored, matrix)) or (None, ())
-    (pointer,) = cx.emit(
-        Opcode.STAGE, [*place, *operands], [Pointer.SHARED], Fetch(matrix, source, request.stages)
-    )
+    fetch = Fetch(matrix, source, request.stages, sources.name_of(cx, origin))
+    (pointer,) = cx.emit(Opcode.STAGE, [*place, *operands], [Pointer.SHARED], fetch)
     tile = SharedTile(shape, type, pointer, matrix, is_transposed, extents=padding.of_grid(origin))
     target = SharedTile(stored.tile_shape, type, pointer, matrix)
     return tile, lambda: transfers.copy_to_shared(cx, stored, target)

@@ -13,7 +13,7 @@ from inbounds.checks import access, block_atomics, block_broadcasts, lost_update
 from inbounds.checks.options import CompileOptions
 from inbounds.checks.plan import CheckPlan
 from inbounds.checks.report import Report
-from inbounds.codegen.cuda import tile_passes
+from inbounds.codegen.cuda import tile_remarks
 from inbounds.codegen.cuda.kernel import TRAITS
 from inbounds.codegen.gpu.vectorisation import vectoriser
 from inbounds.frontend.specs import Spec
@@ -100,7 +100,7 @@ class Passes:
         found = (
             [vectoriser.remark(program, unshared, self.options)]
             if is_forall
-            else tile_passes.remarks(program, unshared, self.options)
+            else tile_remarks.remarks(program, unshared, self.options)
         )
         return dataclasses.replace(report, remarks=(*report.remarks, *found))
 

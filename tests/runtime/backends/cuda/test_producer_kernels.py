@@ -66,6 +66,10 @@ def test_the_grid_the_tensor_maps_and_the_faults(on_mock):
         assert "block 7, thread 7" in message and cuda.launches[-1].block == (160, 1, 1), message
         clipped = address(a) - 64 * 80, [40, 64, len(a) + 1], [80, 80], [16, 64, 1]
         assert maps(cuda.launches[-1].words)[0] == clipped
+        count = len(cuda.tensor_maps)
+        chatty.tiled(128)(ib.partition(out[:640], (64, 16)), a[:0], b, 0)
+        assert cuda.launches[-1].block == (160, 1, 1)
+        assert [each[1] for each in cuda.tensor_maps[count:]] == [[40, 16]]  # An empty array has no map.
         """,
         **HOPPER,
     )

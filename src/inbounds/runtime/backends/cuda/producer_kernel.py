@@ -63,13 +63,10 @@ class ProducerKernel(CudaKernel):
 
 
 def _encode(gpu: Gpu, tensor_map: TensorMap, numbers: Sequence[int]) -> bytes:
-    (address, extents, strides, box), itemsize, api = (
-        tensor_map.describe(numbers),
-        tensor_map.itemsize,
-        gpu.api,
-    )
-    if 0 in extents:  # An empty array has no tile to fetch.
+    if 0 in numbers[1 : len(numbers) // 2 + 1]:  # An array with an extent of 0 has no tile to fetch.
         return bytes(TENSOR_MAP_BYTES)
+    address, extents, strides, box = tensor_map.describe(numbers)
+    itemsize, api = tensor_map.itemsize, gpu.api
     made = gpu.call(
         "cuTensorMapEncodeTiled",
         getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
