@@ -118,7 +118,7 @@ def test_a_device_is_told_what_it_lacks():
         (1, INTEL, {}, False),
         (4, AMD, {}, False),
         (2, AMD, {"buffer_int64_atomics": False}, False),
-        (2, AMD, {"max_threads": 256}, False),
+        (2, AMD, {"shared_bytes": 32 << 10}, False),
         (2, AMD, {"rounds_to_even": (64,)}, False),
     ],
 )

@@ -14,7 +14,7 @@ from inbounds.runtime.backends.vulkan.driver import Functions
 MAX_QUEUES = 8
 WARP_SIZE = 32
 CODECS_NEED = DeviceProperties(
-    shared_bytes=32 << 10,
+    shared_bytes=48 << 10,
     max_threads=1024,
     buffer_int64_atomics=True,
     preserves_specials=(32,),
