@@ -20,6 +20,9 @@ class Tile(np.ndarray):
             raise Fault
         return super().__getitem__(items)
 
+    def filled(self, value):
+        return np.where(self.is_data, self, value).view(Tile)
+
     def shared(self):
         return self
 
@@ -71,10 +74,15 @@ class View:
             self.array[_checked(items, self.array.shape)] = value
 
     def update(self, items, value, function):
-        """Applies a function to each element that tiles name, and gives the old values. It skips padding."""
+        """Applies a function to each element that tiles name, and gives the old values.
+
+        It skips an index that is padding, and clips a value that is.
+        """
         *indices, values = np.broadcast_arrays(*items, value)
+        is_inside = np.all([(at >= 0) & (at < n) for at, n in zip(indices, self.array.shape, strict=True)], 0)
+        is_wanted = is_inside | getattr(value, "is_data", True)
         is_data = functools.reduce(
-            np.logical_and, (getattr(each, "is_data", True) for each in (*items, value))
+            np.logical_and, (getattr(each, "is_data", True) for each in items), is_wanted
         )
         old = np.zeros(values.shape, self.array.dtype)
         for at in map(tuple, np.argwhere(np.broadcast_to(is_data, old.shape))):

@@ -98,9 +98,8 @@ class _OperationWriter(Writer):
         elif self.chance(0.5):
             self.add(f"{self.pick(atomic, 'ib.atomic_exchange')}({target}, ({index}), {value})")
         else:
-            self.emit(
-                f"{atomic}({target}, ({self.loaded(shape)}, {self.pick('n', self.loaded(shape))}), {value})"
-            )
+            rows, columns = self.loaded(shape), self.pick("n", f"{self.loaded(shape)}.filled(1)")
+            self.emit(f"{atomic}({target}, ({rows}, {columns}), {value})")
         self.emit("ib.barrier()")
         self.add(f"ib.tiles({cells}, (8, 16))[0, 0]")
 

@@ -119,6 +119,25 @@ def test_name_bound_on_one_path(a, n):
     a[0] = x
 
 
+@rejected("a[0] = x", "`x`.*(unbound|assigned)")
+def test_name_that_a_constant_loop_may_leave_unbound(a, n):
+    for k in range(4):
+        if k == n:
+            break
+        x = k
+    a[0] = x
+
+
+@rejected("a[0] = best[0]", r"line \d+ of `\w+` makes `best` an alias of `p`")
+def test_alias_of_an_updated_array(a, n):
+    p = np.zeros(2)
+    best = p
+    if n:
+        best = np.ones(2)
+    p += 1
+    a[0] = best[0]
+
+
 @rejected("a[0] = k", "`k`.*(unbound|assigned)")
 def test_item_after_a_loop_that_may_be_empty(a, n):
     for k in a[:n]:

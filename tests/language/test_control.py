@@ -410,3 +410,20 @@ def test_each_level_of_nesting_adds_only_a_pass_or_two(tmp_path):
         ib.kernel(names["kernel"]).forall(1)(out)
     assert out[0] == 13
     assert names["Probe"].passes < 50
+
+
+def test_a_loop_over_a_constant_range_binds_its_variables(backend):
+    @ib.kernel
+    def last(out, stop):
+        for k in range(9, 0, -2):
+            for j in range(1):
+                q = out[0] + k + j
+            out[1] += 1
+            if k == stop:
+                break
+        q += 100
+        out[2], out[3] = q, k
+
+    for stop, expected in ((0, [0, 5, 101, 1]), (5, [0, 3, 105, 5])):
+        backend.grid(last, 1, 1)(out := np.zeros(4, np.int64), stop)
+        assert out.tolist() == expected

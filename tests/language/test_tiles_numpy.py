@@ -115,3 +115,37 @@ def test_masks_skip_accesses_and_maps_give_any_number_of_results(block_backend):
     assert counts.tolist() == [26, 8]
     with out_of_bounds("ib.tile.load(a, i, (i >= 0) & (i < limit), -1)", 4, (4,)):
         block_backend.grid(masked, 1, 32)(out, a, counts, 5)
+
+
+@ib.kernel
+def padded_values(out, short, x, start):
+    i, loaded = ib.tile.arange(8), ib.tiles(x, 8)[0]
+    t = np.where(i < len(x), loaded, 9)
+    out[0, i] = t
+    ib.tile.store(out[1], i, t, i != 6)
+    ib.tiles(out[3], 8)[0] = ib.atomic_add(out[2], i, t)
+    short[start + i] = t
+    filled = loaded.filled(9)
+    out[4, :4] = filled.mean() * 8, filled.argmax(), t.argmax(), np.where(i % 2 == 0, loaded, 0).mean() * 10
+
+
+def test_a_scatter_stores_and_clips_padding_and_filled_makes_it_data(block_backend):
+    out, short, x = np.full((5, 8), -1, np.float32), np.zeros(6, np.float32), np.float32([1, 2, 3, 4, 5])
+    block_backend.grid(padded_values, 1, 32)(out, short, x, 0)
+    assert out[:3].tolist() == [[*x, 9, 9, 9], [*x, 9, -1, 9], [*(x - 1), 8, 8, 8]]
+    assert out[3].tolist() == [-1] * 8
+    assert out[4, :4].tolist() == [42, 5, 4, 18]
+    assert short.tolist() == [*x, 9]
+    with out_of_bounds("short[start + i]", 6, (6,)):
+        block_backend.grid(padded_values, 1, 32)(out, short, x, 2)
+
+
+def test_a_mask_proves_its_access(block_backend):
+    @ib.kernel(strict=True)
+    def double(y, x):
+        i = ib.block_id() * 128 + ib.tile.arange(128)
+        ib.tile.store(y, i, 2 * ib.tile.load(x, i, i < len(x), 7), i < len(y))
+
+    y = np.zeros(301, np.int32)
+    block_backend.grid(double, 3, 32)(y, np.arange(299, dtype=np.int32))
+    assert y.tolist() == [*range(0, 598, 2), 14, 14]

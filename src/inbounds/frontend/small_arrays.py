@@ -159,8 +159,9 @@ def update(cx: Context, array: SmallArray, changes: Mapping[int, Any]) -> SmallA
         cx.fail("this is a view on one path and in registers on another; load the view with `.copy()`")
     cells = tuple(changes.get(position, cell) for position, cell in enumerate(array.cells))
     renewed = functools.partial(dataclasses.replace, cells=cells, version=ir.next_serial())
+    aliases = "".join(f", and {how}" for how, origins in cx.aliases.items() if origins & array.origins)
     lost = Unusable(
-        f"may be the array that line {cx.where.lineno} changes in place; "
+        f"may be the array that line {cx.where.lineno} changes in place{aliases}; "
         "make one of them a `.copy()`, or write `x = x + y` for `x += y`, and `m[i, j]` for `m[i][j]`"
     )
 
@@ -177,6 +178,18 @@ def update(cx: Context, array: SmallArray, changes: Mapping[int, Any]) -> SmallA
     cx.variables.update({key: revised(value) for key, value in cx.variables.items()})
     cx.variables[_tombstone(cx, array)] = None
     return renewed(array)
+
+
+def note_alias(cx: Context, name: str, array: SmallArray) -> None:
+    """Records an assignment that gives a second name to an array, for the message of `update`."""
+    holders = [
+        key
+        for key, value in cx.variables.items()
+        if isinstance(value, SmallArray) and value.version == array.version and key[1].isidentifier()
+    ]
+    if holders and (cx.frame, name) not in holders:
+        how = f"line {cx.where.lineno} of `{cx.frame.name}` makes `{name}` an alias of `{holders[0][1]}`"
+        cx.aliases[how] = array.origins
 
 
 def _tombstone(cx: Context, array: SmallArray) -> Key:

@@ -124,3 +124,37 @@ def _bindings(nodes: Iterable[ast.AST]) -> Iterable[str]:
             if isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
                 yield node.name
             yield from _bindings(ast.iter_child_nodes(node))
+
+
+@functools.lru_cache(maxsize=4096)
+def read_after(definition: Definition, loop: ast.For) -> frozenset[str]:
+    """The names that a loop's body assigns, and that the first later line to mention them reads."""
+    assigned = [name for name in assigned_in(loop) if name not in named_in(loop.target)]
+    end, later = loop.body[-1].end_lineno or loop.lineno, _mentions(definition)
+    firsts = (next((each for each in later.get(name, ()) if each[0] > end), None) for name in assigned)
+    return frozenset(name for name, first in zip(assigned, firsts, strict=True) if first and not first[1])
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions(definition: Definition) -> dict[str, list[tuple[int, bool]]]:
+    """For each name, the line of each mention and whether that only assigns it. A line's reads come first."""
+    nodes, found = list(ast.walk(definition)), dict[str, list[tuple[int, bool]]]()
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    inner = {name for node in nodes if node is not definition for name in _shadowing(node)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and node not in inner:
+            is_assigned = isinstance(node.ctx, ast.Store) and node not in updated
+            found.setdefault(node.id, []).append((node.lineno, is_assigned))
+    return {name: sorted(mentions) for name, mentions in found.items()}
+
+
+def _shadowing(node: ast.AST) -> list[ast.Name]:
+    """The mentions of the variables that are a comprehension's or a nested function's own."""
+    if isinstance(node, ast.GeneratorExp | ast.ListComp):
+        targets = (each for part in node.generators for each in ast.walk(part.target))
+        own = frozenset(each.id for each in targets if isinstance(each, ast.Name))
+    elif isinstance(node, ast.FunctionDef | ast.Lambda):
+        own = local_names(node)
+    else:
+        return []
+    return [each for each in ast.walk(node) if isinstance(each, ast.Name) and each.id in own]

@@ -21,6 +21,7 @@ from inbounds.frontend import (
     numbers,
     operators,
     patterns,
+    small_arrays,
     source,
     special_methods,
 )
@@ -72,6 +73,8 @@ def assign(cx: Context, target: ast.expr, value: Any) -> None:
             case ast.Name(id=name):
                 if name in cx.frame.declared:
                     value = annotation_checks.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
+                if isinstance(value, SmallArray):
+                    small_arrays.note_alias(cx, name, value)
                 cx.variables[cx.frame, name] = value
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 _unpack(cx, targets, value)
@@ -281,6 +284,11 @@ def _for(cx: Context, node: ast.For) -> None:
         if isinstance(over, tuple):
             for item in over:
                 control.scope(cx, functools.partial(visit, item))
+        elif isinstance(over, range) and over and _binds_for_later(cx, node):
+            # The last iteration follows the loop, so that what it assigns is bound afterwards.
+            with cx.at(node.iter):
+                iteration.each(cx, range(over.start, over[-1], over.step), node, visit)
+            control.scope(cx, functools.partial(visit, python_int(memory.int64(over[-1]))))
         else:
             with cx.at(node.iter):
                 iteration.each(cx, over, node, visit, source.text_of(node.iter))
@@ -296,6 +304,15 @@ def _for(cx: Context, node: ast.For) -> None:
     has_run = operators.combine(cx, ast.BitOr, [was_bound, iteration.has_items(cx, over)])
     if has_run is not True and not isinstance(cx.variables[key], Unusable):
         cx.variables[key] = LoopVariable(cx.variables[key], has_run)
+
+
+def _binds_for_later(cx: Context, node: ast.For) -> bool:
+    """Whether the body of a loop assigns a variable that has no value yet, and is read after the loop."""
+    values = (
+        cx.variables.get((cx.frame, name), Unusable(""))
+        for name in source.read_after(cx.frame.definition, node)
+    )
+    return any(isinstance(value, Unusable) for value in values)
 
 
 def _outliving_variable(cx: Context, node: ast.For, over: Any) -> Key | None:

@@ -186,6 +186,9 @@ class TileValue(Elementwise):
     def astype(self, dtype: Any) -> Tile:
         """The elements cast to another type."""
 
+    def filled(self, fill_value: Any) -> Tile:
+        """The same tile with a number in the place of its padding, which then counts as data."""
+
     def shared(self) -> Tile:
         """The same tile in shared memory, for use in many matrix products."""
 

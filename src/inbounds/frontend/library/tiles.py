@@ -73,6 +73,17 @@ METHODS[AnyTile, "view"] = lambda cx, a, dtype: cx.invoke(bit_cast, [a, dtype], 
 METHODS[AnyTile, "copy"] = overloads((AnyTile,), np.copy)(lambda cx, a: a)
 
 
+def _filled(cx: Context, a: AnyTile, fill_value: Any) -> Any:
+    """Implements `t.filled`, which is named as for NumPy's masked arrays."""
+    numbers.require_number(cx, fill_value)
+    fill = small_arrays.like(cx, fill_value, elementwise.sample(a))
+    is_data = padding.mask(cx, [a], a.shape)
+    return padding.as_data(_where(cx, is_data, a, fill) if is_data else a)
+
+
+METHODS[AnyTile, "filled"] = _filled
+
+
 def _masked_elements(
     cx: Context, array: Any, indices: Any, mask: Any
 ) -> tuple[gathers.Elements, list[AnyTile]]:

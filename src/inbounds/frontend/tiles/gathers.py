@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from inbounds.frontend import memory, numbers
+from inbounds.frontend import control, memory, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import branches, elementwise, padding, registers, shapes, threads
 from inbounds.frontend.tiles.values import LazyTile, Memo
@@ -49,7 +49,10 @@ class Elements:
         return _Indices(cx, self.items, self.shape, view.shape, self.subject).gather(read, self.type)
 
     def for_each(self, write: Callable[..., Any], *values: Any) -> Any:
-        """Calls `write` with the place and the values of each element that is padding in no operand."""
+        """Calls `write` with the place and the values of each element whose indices are not padding.
+
+        A value that is padding is written like any other, but clipped at the edge, as in a store of a tile.
+        """
         cx, rank = self.cx, len(self.items)
         if self.view.pointer.type is Pointer.LOCAL:
             cx.fail("a local array belongs to one thread, so a block cannot scatter to it")
@@ -64,7 +67,26 @@ class Elements:
             place = memory.narrow(cx, self.view, operands[:rank], self.subject)
             return write(place, *operands[rank:]) or 0
 
-        return elementwise.apply(cx, on_element, [*self.items, *values], may_defer=False)
+        def clipped(is_data: Number, *operands: Any) -> Any:
+            with branches.when(cx, is_data.value):
+                memory.narrow(cx, self.view, operands[:rank], self.subject)  # This is for its checks.
+            return control.branch(
+                cx, self._is_inside(operands[:rank]), lambda: on_element(*operands), lambda: 0
+            )
+
+        tiles = [shapes.of_rank(cx, each, len(self.shape)) for each in values if isinstance(each, AnyTile)]
+        if not (is_data := padding.mask(cx, tiles, self.shape)):
+            return elementwise.apply(cx, on_element, [*self.items, *values], may_defer=False)
+        plain = [padding.as_data(each) if isinstance(each, AnyTile) else each for each in values]
+        old = elementwise.apply(cx, clipped, [is_data, *self.items, *plain], may_defer=False)
+        return padding.inherited(cx, old, [*_index_tiles(cx, self.items), *tiles])
+
+    def _is_inside(self, indices: Sequence[Any]) -> bool | ir.Value:
+        cx, tests = self.cx, list[ir.Value]()
+        for index, extent in zip(indices, self.view.shape, strict=True):
+            at, _ = memory.position(cx, index, extent)
+            tests += cx.op(Opcode.LE, 0, at), cx.op(Opcode.LT, at, extent)
+        return numbers.truth(cx, Number(branches.all_of(cx, tests)))
 
 
 def _index_tiles(cx: Context, items: Sequence[Any]) -> list[AnyTile]:

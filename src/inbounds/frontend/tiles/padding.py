@@ -110,9 +110,20 @@ def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> AnyTile | None:
         return inside
 
     def is_data(holds: ir.Value, *levels: ir.Value) -> ir.Value:
-        return branches.all_of(cx, [holds, *(cx.op(Opcode.NE, level, PADDING) for level in levels)])
+        return branches.all_of(cx, [holds, *(_is_not_padding(cx, level) for level in levels)])
 
     return registers.zipped(cx, is_data, [inside or registers.splat(shape, ir.Const(boolean, True)), *levels])
+
+
+def _is_not_padding(cx: Context, level: ir.Value) -> ir.Value:
+    """A level that was cast from a condition gives that condition, from which the prover can learn."""
+    code, args = cx.arithmetic.get(level, (None, ()))
+    return args[0] if code is Opcode.CAST and args[0].type is boolean else cx.op(Opcode.NE, level, PADDING)
+
+
+def as_data(tile: Tile) -> Tile:
+    """The same elements, none of which counts as padding."""
+    return dataclasses.replace(tile, extents=(), validity=None)
 
 
 def _within_extents(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> LazyTile | None:
