@@ -21,6 +21,7 @@ from inbounds.checks import host_expressions
 from inbounds.checks.host_values import HostValues
 from inbounds.codegen.cuda import kernel, nvvm, tensor_cores, tile_passes
 from inbounds.codegen.cuda.instructions import Step
+from inbounds.codegen.cuda.producer_launch import CLIP_ROWS
 from inbounds.codegen.fault_record import FaultRecord
 from inbounds.codegen.matmul import TF32_BITS
 from inbounds.ir import nodes as ir
@@ -176,6 +177,8 @@ class _TensorMap:
     def __init__(self, memory, itemsize, address, extents, strides, box):
         require(not any(each % 16 for each in (address, *strides)), "a tensor map is misaligned")
         require(len(extents) <= 5 and max(box) <= 256, "a tensor map is too large")
+        if all(extents):  # The hardware needs the address itself to be valid, even if no copy reads it.
+            memory.places(np.array([address]), itemsize)
         self.memory, self.address, self.extents, self.box = memory, address, extents, box
         self.strides = [itemsize, *strides]
 
@@ -187,7 +190,7 @@ class _TensorMap:
             corner[1] += row
         if buffer.source.is_clipped:
             wanted = min(max(rows - row, 0), height)
-            corner[1:2] = height - wanted, corner[1] + wanted
+            corner[1:2] = CLIP_ROWS - wanted, corner[1] + wanted, CLIP_ROWS
         at = [first + own for first, own in zip(corner, np.indices(self.box), strict=True)]
         inside = np.all([(each >= 0) & (each < end) for each, end in zip(at, self.extents, strict=True)], 0)
         addresses = self.address + sum(each * step for each, step in zip(at, self.strides, strict=True))

@@ -16,6 +16,7 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import VECTOR_BYTES
 
 _STRIDE_BITS = (1 << 40) - VECTOR_BYTES
+_MOST_CLIPPED_STRIDE = 1 << 34  # A tensor map has this less the stride as a stride of its own.
 _MOST_EXTENT = 1 << 30  # Coordinates and the numbers of blocks have 32 bits and a sign.
 
 
@@ -30,11 +31,13 @@ def launch_test(program: ir.Program, host: HostValues, kind: type) -> str | None
 
 def _conditions(staged: staging.Fetch | staging.Deposit, host: HostValues) -> Iterator[str]:
     assert staged.source
-    (array, extents, strides, _), itemsize = staged.source, staged.matrix.type.itemsize
+    (array, extents, strides, is_clipped), itemsize = staged.source, staged.matrix.type.itemsize
     yield f"not {host.text(array)} % {VECTOR_BYTES}"
     yield f"{host.text(strides[0])} == {itemsize}"
     yield from (f"not {host.text(each)} & {~_STRIDE_BITS}" for each in strides[1:])
     yield from (f"{host.text(each)} <= {_MOST_EXTENT}" for each in extents if not _is_small(each))
+    if is_clipped:
+        yield f"{host.text(strides[1])} < {_MOST_CLIPPED_STRIDE}"
     if isinstance(staged, staging.Deposit):  # The hardware writes whole vectors, even past the end of a row.
         yield f"not {host.text(extents[0])} % {VECTOR_BYTES // itemsize}"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from inbounds.codegen.cuda.instructions import Outbox, Ring, Step
 from inbounds.codegen.cuda.nvvm import special_register
-from inbounds.codegen.cuda.producer_launch import TENSOR_MAP_BYTES
+from inbounds.codegen.cuda.producer_launch import CLIP_ROWS, TENSOR_MAP_BYTES
 from inbounds.codegen.cuda.roles import Roles
 from inbounds.codegen.cuda.tensor_cores import assembly, shared_address
 from inbounds.codegen.matmul import xor_steps
@@ -224,7 +224,8 @@ def _coordinates(
     (rows, first, *others), height = operands, word(buffer.box[0], "i32")
     if buffer.matrix.rows > 1:
         others[0] = f.binary("add", others[0], row)
-    if buffer.source.is_clipped:  # `TensorMap` explains these two axes.
+    if buffer.source.is_clipped:  # `TensorMap` explains these three axes.
         wanted = f.intrinsic("smin", f.intrinsic("smax", f.binary("sub", rows, row), word(0, "i32")), height)
-        others[:1] = f.binary("sub", height, wanted), f.binary("add", others[0], wanted)
+        length = word(CLIP_ROWS, "i32")
+        others[:1] = f.binary("sub", length, wanted), f.binary("add", others[0], wanted), length
     return [f.binary("add", first, column), *others]

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 TENSOR_MAP_BYTES = 128
+CLIP_ROWS = 1 << 30
 
 
 class TensorMap(NamedTuple):
     """How to describe an argument to the hardware's bulk copies, which give zeros outside its shape.
 
-    If its tiles are clipped, the axis of the rows becomes two with the same stride: one as long as the box,
-    and then the row at which the tile ends. The map starts a box's height before the array. So a copy that
-    starts n places before the end of the first axis reads the n rows before that end, and then gives zeros.
+    If its tiles are clipped, the axis of the rows becomes three. The first is CLIP_ROWS long, so a copy that
+    starts n places before its end reads n rows and then gives zeros. The second has the same stride, and
+    takes the row at which those end. The third, at CLIP_ROWS, goes back by the whole length of the first,
+    because addresses wrap at 2**64. The map cannot simply start before the array: a copy faults if nothing is
+    mapped at that address.
     """
 
     itemsize: int
@@ -29,8 +32,8 @@ class TensorMap(NamedTuple):
         rank = len(numbers) // 2
         address, extents, strides = numbers[0], [*numbers[1 : rank + 1]], [*numbers[rank + 1 :]]
         if self.is_clipped:
-            address = (address - self.rows * strides[0]) % 2**64
-            extents[1:2], strides[:1] = [self.rows, extents[1] + 1], strides[:1] * 2
+            extents[1:2] = CLIP_ROWS, extents[1] + 1, CLIP_ROWS + 1
+            strides[:1] = strides[0], strides[0], 2**64 // CLIP_ROWS - strides[0]
         return address, extents, strides, [self.columns, self.rows, 1, 1, 1][: len(extents)]
 
 

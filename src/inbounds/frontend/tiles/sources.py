@@ -14,7 +14,7 @@ from inbounds.ir.staging import TileSource
 from inbounds.ir.tiles import SwizzledMatrix
 from inbounds.ir.types import i32, i64
 
-_MOST_AXES = 5  # of a bulk copy, which takes one more for a clipped tile
+_MOST_AXES = 5  # of a bulk copy, which takes two more for a clipped tile
 
 
 def find(cx: Context, grid: TileGrid, matrix: SwizzledMatrix) -> tuple[TileSource, Sequence[ir.Value]] | None:
@@ -42,7 +42,7 @@ def find(cx: Context, grid: TileGrid, matrix: SwizzledMatrix) -> tuple[TileSourc
         for axis, extent in zip(axes, grid.array.shape[::-1], strict=False)
     ]
     is_clipped = not are_whole[-1]
-    if not are_whole[0] or len(whole.shape) + is_clipped > _MOST_AXES:
+    if not are_whole[0] or len(whole.shape) + 2 * is_clipped > _MOST_AXES:
         return None
 
     axes += [axis for axis in reversed(range(len(whole.shape))) if axis not in axes]

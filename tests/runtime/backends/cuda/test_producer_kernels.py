@@ -64,7 +64,7 @@ def test_the_grid_the_tensor_maps_and_the_faults(on_mock):
         cuda.planted = 0, 2, 5 * 128 + 7, -1, 0, 0, 0
         message = raised(ib.BoundsError, chatty.tiled(128), ib.partition(out[:640], (64, 16)), a, b, -1)
         assert "block 7, thread 7" in message and cuda.launches[-1].block == (160, 1, 1), message
-        clipped = address(a) - 64 * 80, [40, 64, len(a) + 1], [80, 80], [16, 64, 1]
+        clipped = address(a), [40, 2**30, len(a) + 1, 2**30 + 1], [80, 80, 2**34 - 80], [16, 64, 1, 1]
         assert maps(cuda.launches[-1].words)[0] == clipped
         count = len(cuda.tensor_maps)
         chatty.tiled(128)(ib.partition(out[:640], (64, 16)), a[:0], b, 0)
@@ -81,8 +81,9 @@ def test_a_graph_replays_and_takes_other_arrays(on_gpu):
         KERNELS,
         """
         a, b, out = integers(128 * 401, 40), integers(16, 40), ib.empty((128 * 401, 16), "f4", "cuda")
+        factors = there(a), there(b)
         with ib.graph("cuda") as graph:
-            kernels.matmul.tiled(256)(ib.partition(out, (128, 16)), there(a), there(b))
+            kernels.matmul.tiled(256)(ib.partition(out, (128, 16)), *factors)
         # Rows of 23 elements do not suit bulk copies, so that update changes the code.
         for seed, inner in enumerate([40, 40, 72, 23, 40]):
             if seed:
