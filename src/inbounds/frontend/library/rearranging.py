@@ -132,9 +132,12 @@ def _append(cx: Context, arr: Any, values: Any, axis: Any = None) -> Any:
     return RULES[np.concatenate](cx, (arr, values), axis)
 
 
-@implements(np.unstack)
 def _unstack(cx: Context, x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(iteration.unrolled(cx, _permuted(np.moveaxis, cx, x, axis, 0)))
+
+
+if hasattr(np, "unstack"):  # It is new in NumPy 2.1.
+    RULES[np.unstack] = _unstack
 
 
 def _copied(function: Any, cx: Context, a: Any, /, *args: Any, **keywords: Any) -> SmallArray:
