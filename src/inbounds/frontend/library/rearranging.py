@@ -72,8 +72,9 @@ def _expand_dims(cx: Context, a: Any, axis: Any) -> Any:
 @method_of(_ANY, "squeeze")
 def _squeeze(cx: Context, a: Any, axis: Any = None) -> Any:
     a = _operand(cx, a)
-    a = vectors.loaded(cx, a) if isinstance(a, View) and axis is None else a
-    ones = {each for each, extent in enumerate(a.shape) if constant(arrays.as_value(extent)) == 1}
+    # Without an axis, every extent must be constant. Only the copy's shape is used, so a view stays a view.
+    shape = (vectors.loaded(cx, a) if isinstance(a, View) and axis is None else a).shape
+    ones = {each for each, extent in enumerate(shape) if constant(arrays.as_value(extent)) == 1}
     if not (axes := ones if axis is None else shapes.axes_of(cx, a, axis)) <= ones:
         cx.fail(f"only an axis whose extent is the constant 1 can be squeezed out of {describe(a)}")
     return _index(cx, a, *(0 if each in axes else slice(None) for each in range(len(a.shape))))
