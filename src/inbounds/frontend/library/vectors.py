@@ -90,7 +90,11 @@ def _asarray(cx: Context, a: Any, dtype: Any = None) -> Any:
 def _progression(function: Any, cx: Context, /, *args: Any, dtype: Any = None, **keywords: Any) -> SmallArray:
     if not is_static(known((*args, *keywords.values()))):
         cx.fail(f"`np.{function.__name__}` takes constants in a kernel; scale its result instead")
+    if dtype is not None and isinstance(type := numbers.element_type(cx, dtype), Scalar) and type.is_integer:
+        keywords["dtype"] = type.dtype.name  # `linspace` then rounds down, which a cast does not.
     made = operators.at_compile_time(cx, function, *known(args), **keywords)
+    if isinstance(made, tuple):
+        cx.fail("`np.linspace` takes no `retstep` in a kernel")
     return _typed(cx, made[: small_arrays.MAX_SIZE].tolist(), made.shape, dtype)
 
 
