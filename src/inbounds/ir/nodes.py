@@ -326,7 +326,7 @@ def may_leave(node: Node) -> bool:
     """Whether a thread that starts a node may not reach the next, because of a jump or a check."""
     inside = list(walk([node]))
     targets = {each.target for each in inside if isinstance(each, Jump)}
-    return not targets.issubset(inside) or any(isinstance(each, Check | RangeCheck) for each in inside)
+    return not targets.issubset(inside) or any(isinstance(each, AnyCheck) for each in inside)
 
 
 def receivers(construct: Construct) -> list[Value]:

@@ -97,7 +97,7 @@ def fetches(region: ir.Region) -> list[ir.Op]:
 
 def in_loops(program: ir.Program, kind: type | tuple[type, ...]) -> list[ir.Op]:
     """The STAGEs of a kind that a thread may run more than once."""
-    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.For | ir.Loop))
+    loops = (node for node in ir.walk(program.body.body) if isinstance(node, ir.AnyLoop))
     return list(dict.fromkeys(op for loop in loops for op in stages(loop.body, kind)))
 
 

@@ -129,7 +129,7 @@ def _search(wanted: bool, cx: Context, a: AnyTile, axis: Any = None, keepdims: A
         )
     own = functools.reduce(functools.partial(cx.op, Opcode.OR), registers.to_registers(cx, hits).values)
     vote = cx.invoke(block.any, [Number(own)], {}).value
-    found = Number(cx.op(Opcode.REDUCED, vote, ir.Const(boolean, True)))
+    found = Number(registers.marked_as_reduced(cx, vote, ir.Const(boolean, True)))
     return found if wanted else operators.unary(cx, ast.Not, found)
 
 
