@@ -134,6 +134,17 @@ def test_small_arrays_merge_and_reduce_as_in_numpy(backend):
     backend.check(vectors, range(5), dtype=np.float64)
 
 
+def test_a_squeezed_view_is_a_view_and_a_linspace_of_integers_rounds_down(backend):
+    @ib.kernel
+    def kernel(out):
+        np.squeeze(out[:1])[1] = 7
+        out[1] = np.linspace(-1, 1, 4, dtype=np.int64)
+
+    out = np.zeros((2, 4), np.int64)
+    backend.forall(kernel, 1)(out)
+    assert out.tolist() == [[0, 7, 0, 0], [-1, -1, 0, 1]]
+
+
 @ib.kernel
 def damp(out, velocity):
     i = ib.global_id()
