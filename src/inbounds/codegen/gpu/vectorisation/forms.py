@@ -44,6 +44,10 @@ def _form(terms: Mapping[ir.Value, int], offset: int) -> Form:
     return Form(frozenset(term for term in wrapped if term[1]), i32.wrap(offset))
 
 
+def _is_near(number: int | None) -> bool:
+    return number is not None and 0 <= number < _NEAR
+
+
 class Address(NamedTuple):
     """A root pointer, plus products of indices and strides, plus a constant number of bytes."""
 
@@ -105,9 +109,9 @@ class Forms:
     def _advanced(self, address: Address, index: ir.Value, stride: ir.Value) -> Address:
         (root, steps, offset), form, size = address, self.of(index), constant(stride)
         # A 64-bit index or stride is named by its value, since a form knows only the low half of a constant.
-        if index.type is not i32 and constant(index) not in range(_NEAR):
+        if index.type is not i32 and not _is_near(constant(index)):
             form = Form(frozenset({(index, 1)}), 0)
-        scale = self.of(stride) if size in range(_NEAR) or size is None else Form(frozenset({(stride, 1)}), 0)
+        scale = self.of(stride) if size is None or _is_near(size) else Form(frozenset({(stride, 1)}), 0)
         if size is not None and not scale.terms and abs(form.offset) < _NEAR:
             form, offset = form._replace(offset=0), offset + size * form.offset
         return Address(root, (*steps, (form, scale)) if form.terms or form.offset else steps, offset)
