@@ -64,8 +64,8 @@ def test_the_watched_interpreter_agrees_with_native_code(name):
 def test_the_kernels_for_a_gpu(library_device, monkeypatch):
     """Tiles are made as small as can be, so that a second block looks back at the first."""
     monkeypatch.setattr(onesweep, "MAX_KEYS", 2)
-    monkeypatch.setitem(kernels.scan.__globals__, "THREADS", 64)
-    monkeypatch.setitem(kernels.scan.__globals__, "BYTES_PER_THREAD", 12)
+    monkeypatch.setitem(kernels.scan.__wrapped__.__globals__, "THREADS", 64)
+    monkeypatch.setitem(kernels.scan.__wrapped__.__globals__, "BYTES_PER_THREAD", 12)
     keys, order, sums, counts = integers(520, 9, np.uint8), integers(520, 1), integers(520, 1), integers(9, 1)
     with watched() as names:
         kernels.argsort(order, keys)

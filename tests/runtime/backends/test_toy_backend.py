@@ -117,7 +117,9 @@ def test_arrays_are_exchanged_with_the_devices_own_dlpack_code():
 
 
 def test_the_library_chooses_kernels_that_need_no_missing_feature(monkeypatch):
-    monkeypatch.delitem(kernels.scan.__globals__, "scan_by_tiles")  # Its blocks wait for earlier ones.
+    monkeypatch.delitem(
+        kernels.scan.__wrapped__.__globals__, "scan_by_tiles"
+    )  # Its blocks wait for earlier ones.
     values = np.random.default_rng(0).integers(0, 99, 1000, np.int32)
     sums = ib.empty(len(values), np.int32, "toy")
     kernels.scan(sums, ib.to_device(values, "toy"))
