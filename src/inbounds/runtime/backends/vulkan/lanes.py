@@ -156,7 +156,9 @@ class Lanes:
     def __init__(self, vk: Functions, physical: PhysicalDevice) -> None:
         (compute, count), *transfer = physical.queue_counts.items()
         others = range(min(1, count - 1), count)  # The default lane has the first queue to itself, if it can.
-        places = [(compute, n, False) for n in (0, *(others[n % len(others)] for n in range(MAX_QUEUES + 1)))]
+        # Each of the others has equally many lanes, so two streams made in a row share none if that can be.
+        queues = 0, *[*others] * (MAX_QUEUES // len(others)), others[0]
+        places = [(compute, n, False) for n in queues]
         places += [(family, n % count, True) for family, count in transfer for n in range(2)]
         # This memory is never freed, because the thread reads it until the process is gone.
         address = locks.allocate_zeros(native.FIRST_LANE + len(places) * native.LANE_WORDS, 8)
@@ -170,8 +172,8 @@ class Lanes:
         )
         state[native.FIRST_FUNCTION :] = [*map(vk.address_of, native.FUNCTIONS)]
         self.all = [Lane(vk, address, position, *place) for position, place in enumerate(places)]
-        self.default, *self.streams, self.service = self.all[: MAX_QUEUES + 2]
-        copying: list[Any] = self.all[MAX_QUEUES + 2 :] or [None, None]
+        self.default, *self.streams, self.service = self.all[: len(queues)]
+        copying: list[Any] = self.all[len(queues) :] or [None, None]
         self.upload: Lane | None = copying[0]
         self.download: Lane | None = copying[1]
         # An exiting interpreter starts no threads. Waits then submit the work.
