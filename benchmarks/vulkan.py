@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import statistics
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -73,7 +74,9 @@ def codec(name: str) -> dict[str, Any]:
 
 
 def compile_decoder(name: str, device: str) -> None:
-    image.decode_batch([bytes(ENCODERS[name](make_picture("tiles512", 0)))] * 256, device)
+    files, start = [bytes(ENCODERS[name](make_picture("tiles512", 0)))] * 256, time.monotonic()
+    image.decode_batch(files, device)
+    print(f"the first decode of {name} on {device} took {time.monotonic() - start:.1f} s", flush=True)
 
 
 def host_costs(device: str) -> dict[str, tuple[Work, int]]:

@@ -3,16 +3,16 @@
     INBOUNDS_CORPUS=corpus python tests/compare_corpus.py --device vulkan --jobs 16
 
 They must be equal, or within 1 where JPEG 2000 is lossy. A file that the CPU refuses must be refused in the
-same way. The exit status is 1 if any file differs.
+same way. Each file is printed as it ends. The exit status is 1 if any file differs.
 """
 
 import argparse
 import collections
-import functools
 import multiprocessing
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -40,21 +40,17 @@ def compare(path, device):
     try:
         found = decoded(path, device)
     except ib.Error as error:
-        return f"{path}: {type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {error}"
     if isinstance(expected, str) or isinstance(found, str):
         outcomes = [each if isinstance(each, str) else "pixels" for each in (found, expected)]
-        return (
-            "refused"
-            if outcomes[0] == outcomes[1]
-            else "{}: {}, but the CPU gives {}".format(path, *outcomes)
-        )
+        return "refused" if outcomes[0] == outcomes[1] else "{}, but the CPU gives {}".format(*outcomes)
     if [(each.shape, each.dtype) for each in found] != [(each.shape, each.dtype) for each in expected]:
-        return f"{path}: the shapes or the types differ"
+        return "the shapes or the types differ"
     pairs = list(zip(found, expected, strict=True))
     if all(a.tobytes() == b.tobytes() for a, b in pairs):
         return "equal"
     distance = max(np.abs(a.astype(float) - b).max() for a, b in pairs)
-    return "within 1" if distance <= 1 and not image.info(path).reversible else f"{path}: off by {distance}"
+    return "within 1" if distance <= 1 and not image.info(path).reversible else f"off by {distance}"
 
 
 def main():
@@ -69,13 +65,13 @@ def main():
         if path.suffix.lower() in SUFFIXES and any(part in str(path) for part in options.filter or [""])
     ]
     print(ib.device_info(options.device).description, flush=True)
-    counts = collections.Counter()
+    counts, start = collections.Counter(), time.monotonic()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for outcome in pool.map(functools.partial(compare, device=options.device), paths, chunksize=4):
-            if outcome not in ("equal", "within 1", "refused"):
-                print(outcome, flush=True)
-                outcome = "wrong"
-            counts[outcome] += 1
+        jobs = {pool.submit(compare, path, options.device): path for path in paths}
+        for job in as_completed(jobs):
+            outcome = job.result()
+            print(f"{jobs[job]}: {outcome} (at {time.monotonic() - start:.1f} s)", flush=True)
+            counts[outcome if outcome in ("equal", "within 1", "refused") else "wrong"] += 1
     print(f"{len(paths)} files:", ", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     return bool(counts["wrong"]) or not paths
 
