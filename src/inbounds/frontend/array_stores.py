@@ -38,7 +38,7 @@ def store(cx: Context, place: View, value: Any, write: Callable[..., Any] = memo
         return
     if value is place and write is memory.write:  # It has been updated in place.
         return
-    value = arrays.fresh(cx, value)
+    value = arrays.gathered(cx, value)
     is_item = is_record and not arrays.is_array(value)
     shape = () if is_item else arrays.shape_of(cx, value)
     if len(shape) > len(place.shape):

@@ -100,9 +100,18 @@ def fresh(cx: Context, value: Any) -> Any:
     )
 
 
+def gathered(cx: Context, value: Any) -> Any:
+    """Like `fresh`, but a diagonal or a broadcast view is loaded, so that a store may overlap it."""
+    value = fresh(cx, value)
+    is_read_only = isinstance(value, View) and value.pointer in cx.read_only
+    if is_read_only and (shape := small_arrays.constant_shape(cx, value.shape)):
+        return small_arrays.make(cx, [element(cx, value, index) for index in np.ndindex(shape)], shape)
+    return value
+
+
 def combine(cx: Context, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """Applies `function` to each element of the broadcast operands."""
-    operands = tuple(fresh(cx, each) for each in operands)
+    operands = tuple(gathered(cx, each) for each in operands)
     shapes = [shape_of(cx, each) for each in operands]
     shape = max(shapes, key=len)
     for other in shapes:

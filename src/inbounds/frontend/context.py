@@ -125,6 +125,7 @@ class Context(Builder):
         self.consumed: dict[Deferred, None] = {}  # the iterators that have given their items, in order
         self.stores: list[ir.Value] = []  # the address of each write so far
         self.aliases: dict[str, frozenset[Location]] = {}  # See `small_arrays.note_alias`.
+        self.read_only: dict[ir.Value, Location] = {}  # See `views.read_only`.
         self.loaded_views: list[ir.Value] = []  # See `loaded_views`.
         # The place of each read of one, the number of stores so far, and the loops round it.
         self.loaded_view_reads: list[tuple[Location, int, tuple[Join, ...]]] = []

@@ -47,12 +47,19 @@ def load(cx: Context, view: View, like: SmallArray) -> SmallArray:
 
 
 def verify(cx: Context) -> None:
-    """Requires that no store to a loaded view's array may come before a read of the copy."""
-    if not cx.loaded_view_reads:
+    """Requires that no store to a loaded view's array may come before a read of the copy.
+
+    It also refuses a store through a read-only view.
+    """
+    if not cx.loaded_view_reads and not cx.read_only:
         return
     origins: dataflow.Edges = defaultdict(list, dataflow.sources(cx.program))
     for pointer, operands in cx.pointers.items():
         origins[pointer] += operands[:1]
+    stored_through = dataflow.closure(cx.stores, origins)
+    for pointer, where in cx.read_only.items():
+        if pointer in stored_through:
+            raise CompileError(small_arrays.READ_ONLY, where)
 
     def roots(pointers: list[ir.Value]) -> set[ir.Value]:
         return {each for each in dataflow.closure(pointers, origins) if not origins[each]}

@@ -343,6 +343,10 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
         return merge.joined(value)
     if isinstance(merge, Unusable) or isinstance(value, Unusable):
         return merge if isinstance(merge, Unusable) else value
+    if isinstance(value, ListValue) and isinstance(merge, Fixed | Parts):
+        first = merge.value if isinstance(merge, Fixed) else merge.like
+        if isinstance(first, ListValue):
+            first.identities |= value.identities
     if isinstance(merge, Fixed):
         if _same(merge.value, value):
             return merge
@@ -375,6 +379,8 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             pairs = zip(merge.parts, parts_like(merge.like, value, variables), strict=True)
             differs = isinstance(merge.like, ListValue) != isinstance(value, ListValue)
             like = ListOrTuple(merge.like) if differs or type(value) is ListOrTuple else merge.like
+            if like is not merge.like:
+                like.identities = (merge.like if isinstance(merge.like, ListValue) else value).identities
             return _whole(like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if merge.type is other.type:
             return merge.joined(other)

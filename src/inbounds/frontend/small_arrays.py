@@ -34,6 +34,7 @@ from inbounds.language import environment
 from inbounds.support.location import Location
 
 MAX_SIZE = 64
+READ_ONLY = "a diagonal or a broadcast array is read-only, as in NumPy; update its source, or a `.copy()`"
 _OUTSIDE = Location("<outside the kernel>", "", 0, "", 0, 0)  # The origin of every constant array.
 IN_MEMORY = Location("<a view>", "", 0, "", 0, 0)  # The origin of a view that was loaded where paths met.
 
@@ -155,6 +156,8 @@ def update(cx: Context, array: SmallArray, changes: Mapping[int, Any]) -> SmallA
     """Changes some cells in place, and gives the array as it then is."""
     if _OUTSIDE in array.origins:
         cx.fail("this could change a NumPy array from outside the kernel; work on a `.copy()` of it")
+    if not array.layout.flags.writeable:
+        cx.fail(READ_ONLY)
     if IN_MEMORY in array.origins:
         cx.fail("this is a view on one path and in registers on another; load the view with `.copy()`")
     cells = tuple(changes.get(position, cell) for position, cell in enumerate(array.cells))

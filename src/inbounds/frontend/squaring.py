@@ -22,9 +22,11 @@ def unrolled(multiply: Callable[[Any, Any], Any], base: Any, exponent: int) -> A
 def looped(base: Any, exponent: Any, one: Any) -> Any:
     """A power with an exponent that is not negative. `one` has the type of `base`."""
     result = one
-    while exponent > 0:
+    if exponent & 1:
+        result = result * base
+    while exponent > 1:  # A square that is not needed could fail its check for overflow.
+        exponent >>= 1
+        base = base * base
         if exponent & 1:
             result = result * base
-        base = base * base
-        exponent >>= 1
     return result

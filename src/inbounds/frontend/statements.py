@@ -31,6 +31,7 @@ from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
     Builtin,
+    ListValue,
     LoopVariable,
     RunTimeRange,
     SmallArray,
@@ -190,10 +191,29 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
                     f"this gives a float, but the field is {describe(old)}; use `//=`, or assign `int(...)`"
                 )
             attributes.assign(cx, owner, target.attr, new)
+            _lose_aliases(cx, old, new)
         case ast.Name():
             if isinstance(old := expressions.evaluate(cx, target), AnyTile):
                 _require_use(cx, target.id)
-            assign(cx, target, updated(old))
+            assign(cx, target, new := updated(old))
+            _lose_aliases(cx, old, new)
+
+
+def _lose_aliases(cx: Context, old: Any, new: Any) -> None:
+    """Makes the other names of a list unreadable after `+=` or `*=`, which in Python would change them."""
+    if not isinstance(old, ListValue) or (isinstance(new, tuple) and len(new) == len(old)):
+        return
+
+    def holds(value: Any) -> bool:
+        if isinstance(value, ListValue) and not value.identities.isdisjoint(old.identities):
+            return True
+        return isinstance(value, tuple) and any(map(holds, value))
+
+    lost = Unusable(
+        f"may hold the list that line {cx.where.lineno} changes in place, which a kernel cannot do; "
+        "write `p = p + q` for `p += q`, or use tuples"
+    )
+    cx.variables.update({key: lost for key, value in cx.variables.items() if holds(value)})
 
 
 def _require_use(cx: Context, name: str) -> None:

@@ -7,6 +7,7 @@ literal), string, dtype, module or function. A Python tuple may hold values of a
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -144,6 +145,11 @@ class LoopVariable(NamedTuple):
 
 class ListValue(tuple[Any, ...]):
     """A list. A kernel cannot change one, so it is a tuple but for its class."""
+
+    @functools.cached_property
+    def identities(self) -> set[object]:
+        """Two values may be the same list of Python's if they have one of these in common."""
+        return {object()}
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
@@ -349,7 +355,10 @@ def lift(value: Any) -> Any:
 def same_tuple(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     """A tuple of `items`, which is a list or a named tuple if `like` is."""
     is_marked = hasattr(like, "_fields") or isinstance(like, ListValue)
-    return tuple.__new__(type(like), items) if is_marked else tuple(items)
+    made = tuple.__new__(type(like), items) if is_marked else tuple(items)
+    if isinstance(like, ListValue) and isinstance(made, ListValue):
+        made.identities = like.identities
+    return made
 
 
 def known(value: Any) -> Any:

@@ -16,6 +16,7 @@ from inbounds.frontend.memory import int64
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe, known
 from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar, boolean, i32, i64
 
@@ -105,6 +106,22 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
             trivial = cx.op(Opcode.LE, extent, 1), cx.op(Opcode.EQ, total, 0)
             _require(cx, view, subject, "cannot be reshaped, as it is not contiguous", agrees, *trivial)
     return View(view.pointer, view.element, tuple(shape), _dense_strides(cx, shape, step))
+
+
+def is_scattered(cx: Context, view: View) -> bool:
+    """Whether a view is known not to be contiguous."""
+    dense = _dense_strides(cx, view.shape, int64(view.element.itemsize))
+    return any(
+        (constant(extent) or 0) > 1 and constant(cx.op(Opcode.EQ, stride, expected)) == 0
+        for extent, stride, expected in zip(view.shape, view.strides, dense, strict=True)
+    )
+
+
+def read_only(cx: Context, view: View, shape: Sequence[int], strides: Sequence[ir.Value]) -> View:
+    """Some elements of a view, under a pointer of their own, by which `loaded_views.verify` finds a store."""
+    (pointer,) = cx.emit(Opcode.ELEMENT, [view.pointer, int64(0), int64(0)], [view.pointer.type])
+    cx.read_only[pointer] = cx.where
+    return View(pointer, view.element, tuple(map(int64, shape)), tuple(strides))
 
 
 def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:

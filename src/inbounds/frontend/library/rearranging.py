@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import arrays, attributes, iteration, memory, numbers, small_arrays
+from inbounds.frontend import arrays, attributes, iteration, memory, numbers, small_arrays, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import vectors
 from inbounds.frontend.library.array_operators import ARRAYS
@@ -94,9 +94,22 @@ def _by_method(name: str, cx: Context, a: Any, /, *args: Any) -> Any:
     return cx.invoke(attributes.get(cx, _operand(cx, a), name, "the argument"), args, {})
 
 
-RULES[np.ravel] = lambda cx, a: _by_method("reshape", cx, a, -1)
+@implements(np.ravel)
+@method_of((SmallArray,), "ravel")
+def _ravel(cx: Context, a: Any) -> Any:
+    """As in NumPy, it copies an array that is not contiguous. Where only a run can tell, that is checked."""
+    if isinstance(a := _operand(cx, a), View):
+        is_line = len(a.shape) == 1  # One that registers cannot hold stays a view, whatever its stride.
+        is_diagonal = is_line and a.pointer in cx.read_only and constant(a.strides[0]) is None
+        is_copied = (is_diagonal or views.is_scattered(cx, a)) and (
+            not is_line or small_arrays.constant_shape(cx, a.shape) is not None
+        )
+    else:
+        is_copied = isinstance(a, SmallArray) and not a.layout.flags.c_contiguous
+    return _by_method("flatten", cx, a) if is_copied else _by_method("reshape", cx, a, -1)
+
+
 RULES[np.reshape] = lambda cx, a, shape: _by_method("reshape", cx, a, shape)
-method_of((SmallArray,), "ravel")(RULES[np.ravel])
 
 
 def _attribute(name: str, cx: Context, a: Any) -> Any:
@@ -149,9 +162,20 @@ def _copied(function: Any, cx: Context, a: Any, /, *args: Any, **keywords: Any) 
     return small_arrays.make(cx, [cells[position] for position in layout.flat], layout.shape)
 
 
-_COPYING: tuple[Any, ...] = np.broadcast_to, np.repeat, np.roll, np.tile, np.tril, np.triu
+_COPYING: tuple[Any, ...] = np.repeat, np.roll, np.tile, np.tril, np.triu
 RULES.update({each: functools.partial(_copied, each) for each in _COPYING})
 method_of(ARRAYS, "repeat")(RULES[np.repeat])
+
+
+@implements(np.broadcast_to)
+def _broadcast_array(cx: Context, array: Any, shape: Any) -> Any:
+    source = vectors.loaded(cx, array := arrays.fresh(cx, array))
+    wide = vectors.part(cx, source, vectors.arranged(cx, np.broadcast_to, source.layout, shape))
+    if not isinstance(array, View):
+        return wide
+    zero = memory.int64(0)
+    kept = [zero if extent == 1 else step for extent, step in zip(source.shape, array.strides, strict=True)]
+    return views.read_only(cx, array, wide.shape, [zero] * (len(wide.shape) - len(kept)) + kept)
 
 
 @implements(np.split)

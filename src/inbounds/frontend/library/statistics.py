@@ -19,7 +19,7 @@ from inbounds.frontend.library.array_operators import ARRAYS
 from inbounds.frontend.operators import binary, compare
 from inbounds.frontend.rules import RULES, implements, method_of, overloads
 from inbounds.frontend.tiles import elementwise, padding, reductions, registers, shapes
-from inbounds.frontend.values import AnyTile, Complex, Number, describe, known, python_int
+from inbounds.frontend.values import AnyTile, Complex, Number, describe, is_number, known, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import boolean, f32
@@ -94,7 +94,10 @@ def _var(cx: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any 
     a = _operand(cx, a)
     gaps = binary(cx, ast.Sub, a, RULES[np.mean](cx, a, axis, keepdims=axis is not None))
     total = _sum(cx, _each(cx, functools.partial(_square, cx), gaps), axis, keepdims)
-    return binary(cx, ast.Div, total, binary(cx, ast.Sub, _count(cx, a, axis, keepdims), ddof))
+    freedom = binary(cx, ast.Sub, _count(cx, a, axis, keepdims), ddof)
+    if known(ddof) != 0:
+        freedom = cx.invoke(max if is_number(freedom) else np.maximum, [freedom, 0], {})
+    return binary(cx, ast.Div, total, freedom)
 
 
 @implements(np.std)

@@ -23,6 +23,7 @@ from inbounds.frontend import (
     numbers,
     operators,
     small_arrays,
+    views,
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.library import recipes
@@ -215,7 +216,9 @@ RULES[np.identity] = lambda cx, n, dtype=None: _eye(cx, n, dtype=dtype)
 
 @implements(np.diag)
 def _diag(cx: Context, v: Any) -> Any:
-    source = loaded(cx, v)
+    source = loaded(cx, v := arrays.fresh(cx, v))
+    if len(source.shape) == 2 and isinstance(v, View):
+        return views.read_only(cx, v, [min(source.shape)], [cx.op(Opcode.ADD, *v.strides)])
     if len(source.shape) == 2:
         return part(cx, source, source.layout.diagonal())
     shape, zero = source.shape * 2, small_arrays.like(cx, 0, source.cells[0])
