@@ -15,7 +15,7 @@ def shared_and_copied(out, a):
     out[2] = wide[1, 0], rows[1, 1], diagonal[0], diag[1]
     out[3] = flat + alternate[0]
     out[1] = diagonal
-    out[4] = np.ravel(rows)[4:]
+    out[4] = np.ravel(rows)[4:] + rows.reshape(-1)[:4]
     items = [1]
     other = items[:]
     items += [2]

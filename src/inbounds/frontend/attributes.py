@@ -120,9 +120,16 @@ def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
         "itemsize": view.element.itemsize,
         "T": View(view.pointer, view.element, view.shape[::-1], view.strides[::-1]),
         "view": Builtin(lambda cx, dtype: views.reinterpret(cx, view, subject, dtype)),
-        "ravel": Builtin(lambda cx: views.reshape(cx, view, subject, -1)),
-        "reshape": Builtin(lambda cx, *shape: views.reshape(cx, view, subject, *shape)),
+        "ravel": Builtin(lambda cx: _reshaped(cx, view, subject, -1)),
+        "reshape": Builtin(lambda cx, *shape: _reshaped(cx, view, subject, *shape)),
     }.get(name)
+
+
+def _reshaped(cx: Context, view: View, subject: str, *shape: Any) -> Any:
+    """A view in another shape. One that was broadcast to a matrix is copied, as in NumPy."""
+    if view.pointer in cx.read_only and len(view.shape) == 2 and views.is_scattered(cx, view):
+        return METHODS[SmallArray, "reshape"](cx, METHODS[View, "copy"](cx, view), *shape)
+    return views.reshape(cx, view, subject, *shape)
 
 
 def _of_number(number: Number | Weak, name: str) -> Any:
