@@ -1,5 +1,7 @@
 """The library's attention as a torch operator with gradients."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

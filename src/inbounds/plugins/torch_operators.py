@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Optional
 
 import torch
 
@@ -49,7 +49,8 @@ def _parameters(function: Callable[..., object]) -> Parameters:
             raise TypeError(f"`{each}` of `{function.__name__}` must be a plain positional parameter")
         if each.annotation in (each.empty, Any) or isinstance(each.annotation, type(ib.Array)):
             is_optional = each.default is None or getattr(each.annotation, "optional", False)
-            each = each.replace(annotation=torch.Tensor | None if is_optional else torch.Tensor)
+            # The docs are built with a mock of torch, whose classes have no `|`.
+            each = each.replace(annotation=Optional[torch.Tensor] if is_optional else torch.Tensor)  # noqa: UP045
         found[name] = each
     return found
 
