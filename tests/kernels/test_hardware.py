@@ -181,8 +181,10 @@ def test_grids_grow_with_the_device(gpu, parts, counting, histogram, launches, m
     assert shapes(launches) == [(2048, 512), (1, 512)]
 
 
-@pytest.mark.parametrize(("multiprocessors", "least"), [(132, 100), (114, 86)])
-def test_large_tiles_must_occupy_most_of_a_hopper(multiprocessors, least, launches, monkeypatch):
+@pytest.mark.parametrize(("multiprocessors", "least"), [(132, 67), (114, 58)])
+def test_a_hopper_takes_large_tiles_once_smaller_ones_need_a_second_wave(
+    multiprocessors, least, launches, monkeypatch
+):
     monkeypatch.setattr(hardware, "CPU", dataclasses.replace(HOPPER, multiprocessors=multiprocessors))
     for tiles in least - 1, least:
         matmul(128 * tiles, "f2")

@@ -64,6 +64,18 @@ EVERYTHING = """
     assert ib.memory_usage().used == 32
     print(*cuda.called())
 """
+# A kernel with a producer, and a long one, which goes through the linker.
+ON_HOPPER = """
+    from pipelines import kernels
+    from inbounds.runtime.backends.cuda import modules
+
+    a, out = ib.zeros((128, 40), "f2", "cuda"), ib.empty((128, 16), "f4", "cuda")
+    kernels.matmul.tiled(256)(ib.partition(out, (128, 16)), a, a[:16])
+    modules._SHORT_PTX = 0
+    with ib.settings.override(cache=False):
+        poke.forall(1)(ib.zeros(4, np.int64, "cuda"), 0)
+    print(*cuda.called())
+"""
 BASE_NAMES = {"cuGraphInstantiate": "cuGraphInstantiateWithFlags", "cuGetProcAddress_v2": "cuGetProcAddress"}
 
 
@@ -79,6 +91,7 @@ def functions_in_the_source():
 def test_every_function_that_the_package_names_works_on_cuda_12_0(on_mock):
     """A new call must be added to the script, which shows whether the bindings find it on that driver."""
     called = on_mock(EVERYTHING, version=12000).stdout.split()
+    called += on_mock(ON_HOPPER, version=12000, compute_capability_major=9).stdout.split()
     named = set(functions_in_the_source())
     assert len(named) > 50
     assert named - set(called) == set()
