@@ -182,9 +182,7 @@ def test_grids_grow_with_the_device(gpu, parts, counting, histogram, launches, m
 
 
 @pytest.mark.parametrize(("multiprocessors", "least"), [(132, 67), (114, 58)])
-def test_a_hopper_takes_large_tiles_once_smaller_ones_need_a_second_wave(
-    multiprocessors, least, launches, monkeypatch
-):
+def test_hoppers_large_tiles_spare_a_second_wave(multiprocessors, least, launches, monkeypatch):
     monkeypatch.setattr(hardware, "CPU", dataclasses.replace(HOPPER, multiprocessors=multiprocessors))
     for tiles in least - 1, least:
         matmul(128 * tiles, "f2")

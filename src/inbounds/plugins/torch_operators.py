@@ -15,6 +15,8 @@ _GRAD = "grad_"
 
 Parameters = dict[str, inspect.Parameter]
 OutputFactory = Callable[..., torch.Tensor]
+# The docs are built with a mock of torch, whose classes have no `|`.
+_OPTIONAL_TENSOR = Optional[torch.Tensor]  # noqa: UP045
 
 
 def custom_op(
@@ -49,8 +51,7 @@ def _parameters(function: Callable[..., object]) -> Parameters:
             raise TypeError(f"`{each}` of `{function.__name__}` must be a plain positional parameter")
         if each.annotation in (each.empty, Any) or isinstance(each.annotation, type(ib.Array)):
             is_optional = each.default is None or getattr(each.annotation, "optional", False)
-            # The docs are built with a mock of torch, whose classes have no `|`.
-            each = each.replace(annotation=Optional[torch.Tensor] if is_optional else torch.Tensor)  # noqa: UP045
+            each = each.replace(annotation=_OPTIONAL_TENSOR if is_optional else torch.Tensor)
         found[name] = each
     return found
 
@@ -96,7 +97,7 @@ class _Backward:
     ) -> None:
         self.name, self.inputs, self.outputs = name, list(inputs), outputs
         types = {key: each.annotation for key, each in inputs.items()} | dict.fromkeys(outputs, torch.Tensor)
-        tensors = [key for key, kind in types.items() if kind in (torch.Tensor, torch.Tensor | None)]
+        tensors = [key for key, kind in types.items() if kind in (torch.Tensor, _OPTIONAL_TENSOR)]
         types = {_GRAD + key: types[key] for key in tensors} | types
         self.wanted = list(_parameters(backward))
         require_known(f"`backward` of `{name}`", self.wanted, types)
