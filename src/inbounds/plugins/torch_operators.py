@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Optional
 
 import torch
+from torch import Tensor
 
 import inbounds as ib
 from inbounds.plugins.outputs import output_factories, require_known
@@ -14,9 +15,9 @@ from inbounds.plugins.outputs import output_factories, require_known
 _GRAD = "grad_"
 
 Parameters = dict[str, inspect.Parameter]
-OutputFactory = Callable[..., torch.Tensor]
-# The docs are built with a mock of torch, whose classes have no `|`.
-_OPTIONAL_TENSOR = Optional[torch.Tensor]  # noqa: UP045
+OutputFactory = Callable[..., Tensor]
+# The docs are built with a mock of torch, whose classes have no `|`, and are new at each look-up.
+_OPTIONAL_TENSOR = Optional[Tensor]  # noqa: UP045
 
 
 def custom_op(
@@ -51,19 +52,19 @@ def _parameters(function: Callable[..., object]) -> Parameters:
             raise TypeError(f"`{each}` of `{function.__name__}` must be a plain positional parameter")
         if each.annotation in (each.empty, Any) or isinstance(each.annotation, type(ib.Array)):
             is_optional = each.default is None or getattr(each.annotation, "optional", False)
-            each = each.replace(annotation=_OPTIONAL_TENSOR if is_optional else torch.Tensor)
+            each = each.replace(annotation=_OPTIONAL_TENSOR if is_optional else Tensor)
         found[name] = each
     return found
 
 
-def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
+def _empty_like(tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
 def _schema(parameters: Parameters, results: int, written: list[str]) -> str:
     def prototype() -> None: ...
 
-    returned = None if not results else torch.Tensor if results == 1 else tuple[(torch.Tensor,) * results]  # type: ignore[misc]
+    returned = None if not results else Tensor if results == 1 else tuple[(Tensor,) * results]  # type: ignore[misc]
     vars(prototype)["__signature__"] = inspect.Signature([*parameters.values()], return_annotation=returned)
     return str(torch.library.infer_schema(prototype, mutates_args=written))
 
@@ -96,8 +97,8 @@ class _Backward:
         self, name: str, backward: Callable[..., object], inputs: Parameters, outputs: list[str]
     ) -> None:
         self.name, self.inputs, self.outputs = name, list(inputs), outputs
-        types = {key: each.annotation for key, each in inputs.items()} | dict.fromkeys(outputs, torch.Tensor)
-        tensors = [key for key, kind in types.items() if kind in (torch.Tensor, _OPTIONAL_TENSOR)]
+        types = {key: each.annotation for key, each in inputs.items()} | dict.fromkeys(outputs, Tensor)
+        tensors = [key for key, kind in types.items() if kind in (Tensor, _OPTIONAL_TENSOR)]
         types = {_GRAD + key: types[key] for key in tensors} | types
         self.wanted = list(_parameters(backward))
         require_known(f"`backward` of `{name}`", self.wanted, types)
@@ -122,14 +123,14 @@ class _Backward:
             *(each for key, each in results.items() if _GRAD + key not in self.wanted)
         )
         ctx.save_for_backward(*(values[key] for key in self.saved))
-        ctx.others = {key: each for key, each in values.items() if not isinstance(each, torch.Tensor)}
+        ctx.others = {key: each for key, each in values.items() if not isinstance(each, Tensor)}
         ctx.grad_specs = {
             key: (values[key].shape, values[key].dtype, values[key].device)
             for key in self.filled
             if values[key] is not None
         }
 
-    def compute(self, ctx: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def compute(self, ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(f"`{self.name}` has no second derivative, so `create_graph` cannot be used")
         for key, is_needed in zip(self.inputs, ctx.needs_input_grad, strict=False):
