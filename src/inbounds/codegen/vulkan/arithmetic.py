@@ -206,7 +206,9 @@ class Arithmetic(Rewriter):
             return self.op(Opcode.FMA, *args, attribute=UNFUSED)
         if args[0].type.bits not in self.device.fuses:
             return self.apply(rounding.fused_multiply_add, *args)
-        return self.apply(rounding.guarded_fma, *args) if self.may_flush(args[0].type) else None
+        # NVIDIA's `Fma` of f32 flushes subnormals even under DenormPreserve.
+        is_guarded = self.may_flush(args[0].type) or (args[0].type is f32 and not self.original.fast_math)
+        return self.apply(rounding.guarded_fma, *args) if is_guarded else None
 
     def with_subnormals(self, name: Any, args: list[ir.Value]) -> ir.Value:
         """An operation that is one instruction on a device which keeps subnormals."""

@@ -168,6 +168,16 @@ def test_a_driver_is_judged_by_its_results(gpu, monkeypatch):
     assert "ends long loops early" in device._open(0)
 
 
+def test_a_trial_alone_never_vouches_for_subnormals_of_f32(gpu, monkeypatch):
+    def keeps_them(queue, code, subgroup_size, cells):
+        cells[:2] = cells[4:6] = 2, 3
+
+    monkeypatch.setattr(probe, "_dispatch", keeps_them)
+    claimed = dataclasses.replace(gpu.target.properties, preserves_denormals=())
+    tried = probe.try_floats(gpu._service_queue, claimed)
+    assert (tried.preserves_denormals, tried.keeps_denormals) == ((), (64,))
+
+
 def test_a_lost_device_is_an_error_and_not_a_hang(gpu):
     ib.synchronize(VULKAN)
     gpu.lanes.state[native.STATUS] = -4

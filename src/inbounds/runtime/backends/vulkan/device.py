@@ -67,7 +67,7 @@ class VulkanDevice(Gpu):
         if not found.finishes_loops:
             raise DeviceError("it ends long loops early")
         tried = probe.try_floats(self._service_queue, claimed)
-        if self.physical.is_nvidia and 32 not in tried.keeps_denormals and not settings.vulkan_validation:
+        if self.physical.is_nvidia and 32 not in tried.preserves_denormals and not settings.vulkan_validation:
             # NVIDIA's driver obeys this control without reporting it, and vkd3d-proton relies on that too.
             widths = (32, *claimed.preserves_denormals)
             with contextlib.suppress(DeviceError):

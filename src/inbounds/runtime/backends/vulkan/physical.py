@@ -220,7 +220,7 @@ class PhysicalDevice:
             shared_int64_atomics="shaderSharedInt64Atomics" in features,
             buffer_f32_atomic_add="shaderBufferFloat32AtomicAdd" in features,
             shared_f32_atomic_add="shaderSharedFloat32AtomicAdd" in features,
-            f16=self._has_f16(),
+            f16=self._has_f16() and not self.is_nvidia,  # Its driver skips some roundings to f16.
             f64="shaderFloat64" in features and 64 in specials and 64 in to_even,
             preserves_denormals=self._widths("DenormPreserve", "denormBehaviorIndependence"),
             preserves_specials=specials,

@@ -73,6 +73,7 @@ def try_floats(queue: VulkanQueue, claimed: DeviceProperties) -> DevicePropertie
     return dataclasses.replace(
         claimed,
         preserves_denormals=tuple(width for width in claimed.preserves_denormals if width in keeps),
-        keeps_denormals=keeps,
+        # Without the control, NVIDIA's driver keeps those of f32 here and flushes them in other code.
+        keeps_denormals=tuple(width for width in keeps if width == 64),
         fuses=tuple(width for width, row in rows.items() if row[2] == fused[width]),
     )
