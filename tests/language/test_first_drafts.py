@@ -180,3 +180,13 @@ def test_cross_products_of_stacks(backend):
     (a, b), out = np.random.default_rng(0).integers(-9, 9, (2, 5, 3)), np.zeros((2, 5, 3), np.int64)
     backend.forall(kernel, 1)(out, a, b)
     np.testing.assert_array_equal(out, [np.cross(a, b), np.cross(b[0], a)])
+
+
+def test_a_generator_over_a_window_has_a_constant_length(backend):
+    @ib.kernel
+    def kernel(out, a, k):
+        out[0], out[1], out[2] = tuple(2 * each for each in a[2 * k - 1 : 2 * (k + 1)])
+
+    out = np.zeros(3, np.int64)
+    backend.forall(kernel, 1)(out, np.arange(8), 2)
+    assert out.tolist() == [6, 8, 10]

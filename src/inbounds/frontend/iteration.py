@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from inbounds.frontend import arrays, control, memory, numbers, small_arrays, special_methods
+from inbounds.frontend import arrays, control, memory, numbers, small_arrays, special_methods, windows
 from inbounds.frontend.arrays import ArrayExpression, Extent, as_value
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.memory import int64
@@ -235,7 +235,7 @@ def unrolled(cx: Context, value: Any) -> Sequence[Any]:
         items = (
             indexed(cx, value) if arrays.is_array(value) or isinstance(value, Iterator | AnyTile) else None
         )
-        if items is None or (count := constant(items.count)) is None:
+        if items is None or (count := windows.length(cx, items.count)) is None:
             if items:  # It may yet prove to be constant.
                 small_arrays.constant_shape(cx, [items.count])
             fix = "; unpack it, as in `x, y, z = row`" * bool(items)
