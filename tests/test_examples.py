@@ -16,7 +16,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 LOADED_INDICES = {
     *("src[index[i]]", "self.data[byte]", "palette[depths[y, x], channel]"),
     *("nodes[stack[top]]", "stack[top + 1]", "triangles[face]"),
-    *("key_pages[page, :used, key_head]", "table[sequence, start // slots]"),
+    *("key_pages[page, :used]", "table[sequence, start // slots]"),
     *("a[i, :]", "b[:, j]", "c[i, j]", "divmod(turn - first, columns)"),  # A list's shapes are in memory.
 }
 
@@ -41,7 +41,7 @@ def test_example_runs_on_the_best_device(path, capsys, monkeypatch):
 def test_paged_attention_is_pipelined_with_the_tiles_of_an_h100():
     launch = runpy.run_path(str(ROOT / "examples/paged_attention.py"))["paged_attention"].tiled(256)
     out, q = np.zeros((2, 2, 4, 256, 128), np.float16)
-    caches, table = np.zeros((2, 5, 128, 2, 128), np.float16), np.zeros((2, 3), np.int32)
+    caches, table = np.zeros((2, 5, 128, 256), np.float16), np.zeros((2, 3), np.int32)
     report = launch.explain(ib.partition(out, (128, 128)), q, *caches, table, np.int32([300, 300]), 128)
     messages = [remark.message for remark in report.remarks if "pipelined" in remark.message]
     assert messages and all(each.startswith("pipelined") and "not by" not in each for each in messages)
