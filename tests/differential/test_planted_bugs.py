@@ -155,7 +155,7 @@ def a_second_copy_of_a_loop_without_its_checks(patch):
     wrap(patch, placement._Placer, "copy_check", copy_check)
 
 
-@bug(25)
+@bug(74)
 def threads_that_choose_their_own_copy_of_a_loop(patch):
     patch.setattr(placement._Placer, "agreed", lambda self, holds, loop: holds)
 
@@ -216,7 +216,7 @@ def a_reshape_of_a_transposed_view(patch):
     omit_layout_check(patch, "as it is not contiguous")
 
 
-@bug(4, "views")
+@bug(6, "views")
 def a_stepped_slice_that_loses_elements(patch):
     def checked_slice(original, cx, item, *rest):
         first, length, step = original(cx, item, *rest)
@@ -239,7 +239,7 @@ def a_pipeline_that_runs_off_a_leading_axis(patch):
     patch.setattr(pipelines, "count_and_items", one_more)
 
 
-@bug(25, "numpy")
+@bug(28, "numpy")
 def a_run_time_step_that_loses_elements(patch):
     def count_steps(original, cx, distance, step):
         return original(cx, distance if isinstance(step, ir.Const) else cx.op(Opcode.SHR, distance, 1), step)
@@ -247,7 +247,7 @@ def a_run_time_step_that_loses_elements(patch):
     wrap(patch, memory, "count_steps", count_steps)
 
 
-@bug(327, "numpy")
+@bug(339, "numpy")
 def a_generator_that_is_evaluated_whole(patch):
     wrap(
         patch,
@@ -257,7 +257,7 @@ def a_generator_that_is_evaluated_whole(patch):
     )
 
 
-@bug(728, "tile_ops")
+@bug(737, "tile_ops")
 def a_reverse_scan_that_runs_forwards(patch):
     wrap(patch, scans, "scan", lambda original, *args: original(*args[:-1], False))
 
