@@ -7,7 +7,7 @@ The kernels are those that `audit/workloads.py` launches on the CPU, in the form
 on the driver, which must obey RADV_FORCE_FAMILY, as Mesa 22 to 25 do. VK_DRIVER_FILES names its manifest if
 it is not installed. The exit status is 1 if a kernel is refused, or if the workloads missed one.
 Three are reached only by the files in INBOUNDS_CORPUS. Each of the codecs' kernels must also become valid
-SPIR-V for the poorest GPU that "auto" chooses.
+SPIR-V for the poorest GPU that suits every codec.
 """
 
 import argparse

@@ -12,7 +12,7 @@ DeviceOption = Annotated[
     typer.Option(
         "--device",
         metavar="auto|cpu|cuda[:N]|vulkan[:N]",
-        help="Where to run. With auto, it is CUDA if usable or required, else a Vulkan GPU, else the CPU.",
+        help="Where to run. With auto, it is CUDA if usable or required, else the CPU.",
     ),
 ]
 

@@ -1,7 +1,6 @@
 """What needs no driver: the declarations, the free lists, and choosing from a device's claims."""
 
 import ctypes
-import dataclasses
 import os
 import random
 import shutil
@@ -18,7 +17,7 @@ from inbounds.codegen.fast_path import vulkan_submitter
 from inbounds.codegen.vulkan.interface import REQUIRED_FEATURES
 from inbounds.runtime.backends.vulkan import api, backend, driver
 from inbounds.runtime.backends.vulkan.heaps import FreeRanges, memory_type
-from inbounds.runtime.backends.vulkan.physical import AMD, CODECS_NEED, INTEL, PhysicalDevice
+from inbounds.runtime.backends.vulkan.physical import AMD, CODECS_NEED, PhysicalDevice
 
 
 def _claims():
@@ -110,28 +109,12 @@ def test_a_device_is_told_what_it_lacks():
     assert "shaderInt64" in lacks and "a compute queue" in lacks and "shaderInt8" not in lacks
 
 
-@pytest.mark.parametrize(
-    ("kind", "maker", "changes", "is_chosen"),
-    [
-        (1, AMD, {}, True),
-        (2, INTEL, {"shared_bytes": 1 << 16, "rounds_to_even": (64, 32)}, True),
-        (1, INTEL, {}, False),
-        (4, AMD, {}, False),
-        (2, AMD, {"buffer_int64_atomics": False}, False),
-        (2, AMD, {"shared_bytes": 32 << 10}, False),
-        (2, AMD, {"rounds_to_even": (64,)}, False),
-    ],
-)
-def test_auto_means_only_a_gpu_that_suits_every_codec(kind, maker, changes, is_chosen, monkeypatch):
-    opened, vulkan = [], backend.VulkanBackend()
-    physical = claiming(features=[*REQUIRED_FEATURES, "timelineSemaphore"], deviceType=kind, vendorID=maker)
-    physical.code_properties = lambda: dataclasses.replace(CODECS_NEED, **changes)
-    vars(vulkan)["_devices"] = SimpleNamespace(
-        physical_devices=lambda: [physical],
-        device=lambda ordinal: opened.append(ordinal) or True,
-    )
-    monkeypatch.setattr(backend, "_GPU_NODES", [os.devnull])
-    assert vulkan.is_preferred() == bool(opened) == is_chosen
+def test_auto_never_means_vulkan():
+    vulkan = backend.VulkanBackend()
+    physical = claiming(features=[*REQUIRED_FEATURES, "timelineSemaphore"], deviceType=2, vendorID=AMD)
+    physical.code_properties = lambda: CODECS_NEED
+    vars(vulkan)["_devices"] = SimpleNamespace(physical_devices=lambda: [physical], device=lambda _: True)
+    assert vulkan.count() == 1 and not vulkan.is_preferred()
 
 
 def test_errors_of_the_driver():

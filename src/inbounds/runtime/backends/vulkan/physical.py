@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import functools
 from typing import Any
 
@@ -137,14 +136,6 @@ class PhysicalDevice:
             return f"Vulkan 1.2 (it has 1.{version >> 12 & 0x3FF})"
         missing = [name for name in (*REQUIRED_FEATURES, "timelineSemaphore") if name not in self.features]
         return ", ".join(missing + ["a compute queue"] * (self.compute_family is None))
-
-    @property
-    def suits_codecs(self) -> bool:
-        """Whether this is a GPU on which every codec runs in its parallel form."""
-        if self.lacks or not (self.is_gpu and self.keeps_blocks_running):
-            return False
-        pairs = zip(*map(dataclasses.astuple, (self.code_properties(), CODECS_NEED)), strict=True)
-        return all(set(has) >= set(need) if isinstance(need, tuple) else has >= need for has, need in pairs)
 
     @property
     def compute_family(self) -> int | None:
